@@ -1,0 +1,14 @@
+"""Compress, convert and measure 3D Gaussian splat scenes on an ordinary CPU."""
+
+from splatpack.runtime.lazy import lazy_exports
+
+__version__ = "0.1.0"
+
+__all__, __getattr__, __dir__ = lazy_exports(
+    __name__,
+    {
+        "errors": ["SplatpackError", "FormatError", "LimitError", "OptionError", "OutputError"],
+        "runtime.resources": ["resources"],
+        "scene": ["Metadata", "Splats"],
+    },
+)

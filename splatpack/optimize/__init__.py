@@ -1,0 +1,1 @@
+"""Decides where bits go: views, importance, pruning, rate control and refinement."""

@@ -1,0 +1,125 @@
+"""Numba compilation, put off until a kernel is first called, so that reading a header stays quick.
+
+Kernels release the GIL and run on `splatpack.runtime.threads`, never under `parallel=True`: Numba's
+OpenMP layer kills a forked child, and its workqueue layer aborts when two threads enter it.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from splatpack.runtime.progress import note
+
+_building = threading.RLock()
+
+
+def _hold_across_fork(acquire: Callable[[], Any], release: Callable[[], Any]) -> None:
+    """A child forked while another thread holds a lock would wait for it for ever."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=acquire, after_in_parent=release, after_in_child=release)
+
+
+class Kernel:
+    """A function that Numba compiles on first use. Other kernels call it by its bare global name."""
+
+    def __init__(self, function: Any, options: dict[str, Any] | None) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._options = function, options
+        self._compiled: Any = None
+        self._sources = {function.__code__.co_filename}
+
+    def __call__(self, *args: Any) -> Any:
+        return (self._compiled or self.compiled())(*args)
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
+
+    def compiled(self) -> Any:
+        """The Numba dispatcher, or intrinsic."""
+        numba = _numba()
+        with _building:
+            if self._compiled is None:
+                if self._options is None:
+                    self._compiled = numba.extending.intrinsic(self._function)
+                else:
+                    self._compiled = self._dispatcher(numba.njit(**self._options)(self._linked()))
+            return self._compiled
+
+    def _linked(self) -> FunctionType:
+        """A copy of the function that sees Numba's objects in place of the kernels it calls."""
+        function = self._function
+        scope = dict(function.__globals__)
+        for name in function.__code__.co_names:
+            callee = scope.get(name)
+            if isinstance(callee, Kernel):
+                scope[name] = callee.compiled()
+                self._sources |= callee._sources
+            elif getattr(callee, "__module__", "").startswith("splatpack."):
+                self._sources.add(inspect.getfile(sys.modules[callee.__module__]))
+        return FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+
+    def _dispatcher(self, dispatcher: Any) -> Any:
+        if not hasattr(dispatcher, "enable_caching"):  # NUMBA_DISABLE_JIT gives the function back.
+            return dispatcher
+        try:
+            dispatcher.enable_caching()
+        except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.
+            return dispatcher
+        # Numba watches only the kernel's own file, and would keep code inlined from an older helper.
+        stamps = sorted((os.stat(path).st_mtime, os.stat(path).st_size) for path in self._sources)
+        dispatcher._cache._cache_file._source_stamp = tuple(stamps)
+        return dispatcher
+
+
+def kernel(function: Any = None, **options: Any) -> Any:
+    """Decorator: `numba.njit` with a disk cache, no GIL and IEEE division, built on first call.
+
+    `options` go to `numba.njit`. Call the result with positional arguments only.
+    """
+    if function is None:
+        return functools.partial(kernel, **options)
+    return Kernel(function, {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options})
+
+
+def helper(function: Any = None, **options: Any) -> Any:
+    """Decorator for a small function that only kernels call, and that LLVM always inlines."""
+    return kernel(function, **{"forceinline": True, "no_cpython_wrapper": True, **options})
+
+
+def intrinsic(function: Any) -> Any:
+    """Decorator: `numba.extending.intrinsic`, built when a kernel that calls it is."""
+    return Kernel(function, None)
+
+
+@functools.cache
+def _numba() -> Any:
+    import numba
+    import numba.extending
+    from numba.core import event
+    from numba.core.compiler_lock import global_compiler_lock
+
+    class Announcer(event.Listener):
+        announced = False
+
+        def on_start(self, started: Any) -> None:
+            module = started.data["dispatcher"].py_func.__module__ or ""
+            if module.startswith("splatpack.") and not Announcer.announced:
+                Announcer.announced = True
+                note("Compiling for this CPU. This happens once; later runs start at once.")
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Announcer())
+    _hold_across_fork(global_compiler_lock.acquire, global_compiler_lock.release)
+    return numba
+
+
+_hold_across_fork(_building.acquire, _building.release)

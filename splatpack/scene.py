@@ -1,0 +1,130 @@
+"""The scene type that every reader produces and every writer consumes.
+
+Conventions, stated once. They are those of the trainer's PLY:
+
+* Arrays are C-contiguous float32, one row per splat, and are never changed in place by splatpack.
+* A splat's place in the world is `meta.origin + positions[i]`, in right-handed axes.
+* `log_scales` are natural logarithms of the standard deviation along each local axis. A 2DGS disc
+  has -inf as its third.
+* `rotations` are quaternions in the order w, x, y, z, of any length. All zeros means the identity.
+* `opacities` are logits, and may be infinite.
+* The colour seen along a unit direction d is `0.5 + SH_C0 * sh_dc + sh_rest @ basis(d)`. `sh_rest` is
+  channel-major, (n, 3, k), with k = (degree + 1)² - 1 and a degree from 0 to 4.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from splatpack.errors import OptionError
+
+SH_C0 = 0.28209479177387814
+SH_COEFFICIENTS = (0, 3, 8, 15, 24)
+"""Higher SH coefficients per colour channel, indexed by degree."""
+
+ATTRIBUTES = ("positions", "log_scales", "rotations", "opacities", "sh_dc", "sh_rest")
+
+RenderMode = Literal["default", "antialiased", "2dgs"]
+
+
+def attribute_shapes(count: int, sh_degree: int) -> dict[str, tuple[int, ...]]:
+    """The shape of each attribute's array in a scene of this size and degree."""
+    rows = ((3,), (3,), (4,), (), (3,), (3, SH_COEFFICIENTS[sh_degree]))
+    return {name: (count, *row) for name, row in zip(ATTRIBUTES, rows, strict=True)}
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a file says about a scene beyond its splats. Every field survives JSON."""
+
+    mode: RenderMode = "default"
+    comments: tuple[str, ...] = ()
+    axes: str | None = None
+    """The directions of +x, +y and +z, such as "RDF" for right, down, front; None when not recorded."""
+    origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """Added to every position, in float64, so that survey coordinates keep their detail."""
+    crs: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    """How the file was encoded."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Splats:
+    """A scene, or a block of one. Takes anything that NumPy can view as arrays of the right shapes."""
+
+    positions: np.ndarray
+    log_scales: np.ndarray
+    rotations: np.ndarray
+    opacities: np.ndarray
+    sh_dc: np.ndarray
+    sh_rest: np.ndarray
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    """Further per-splat columns by name, each of shape (n,) and of any numeric type."""
+    meta: Metadata = field(default_factory=Metadata)
+
+    def __post_init__(self) -> None:
+        for name in ATTRIBUTES:
+            object.__setattr__(self, name, np.ascontiguousarray(getattr(self, name), np.float32))
+        if self.sh_rest.shape[-1] not in SH_COEFFICIENTS:
+            raise OptionError(f"sh_rest has shape {self.sh_rest.shape}, expected (n, 3, 0|3|8|15|24)")
+        for name, shape in attribute_shapes(len(self), self.sh_degree).items():
+            if getattr(self, name).shape != shape:
+                raise OptionError(f"{name} has shape {getattr(self, name).shape}, expected {shape}")
+        object.__setattr__(self, "extras", {k: np.ascontiguousarray(v) for k, v in self.extras.items()})
+        for name, column in self.extras.items():
+            if column.shape != (len(self),) or column.dtype.kind not in "biuf":
+                raise OptionError(f"extra column {name!r} must hold {len(self)} numbers")
+
+    @classmethod
+    def empty(cls, count: int = 0, sh_degree: int = 0, meta: Metadata | None = None) -> Splats:
+        """Uninitialised arrays for a decoder to fill."""
+        arrays: dict[str, Any] = {
+            name: np.empty(shape, np.float32) for name, shape in attribute_shapes(count, sh_degree).items()
+        }
+        return cls(**arrays, meta=meta or Metadata())
+
+    @classmethod
+    def concatenate(cls, blocks: Sequence[Splats]) -> Splats:
+        """Join one or more blocks of one scene: same SH degree, extra columns and metadata."""
+        first = blocks[0]
+        if len(blocks) == 1:
+            return first
+        arrays = {name: np.concatenate([getattr(b, name) for b in blocks]) for name in ATTRIBUTES}
+        extras = {name: np.concatenate([b.extras[name] for b in blocks]) for name in first.extras}
+        return first.replace(**arrays, extras=extras)
+
+    @property
+    def sh_degree(self) -> int:
+        return SH_COEFFICIENTS.index(self.sh_rest.shape[-1])
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """The six attribute arrays, in the order of `ATTRIBUTES`."""
+        return tuple(getattr(self, name) for name in ATTRIBUTES)
+
+    def replace(self, **changes: Any) -> Splats:
+        """A scene that shares every field not named."""
+        return replace(self, **changes)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Splats:
+        """The splats chosen by a slice (a view), a boolean mask or an array of indices."""
+        if not isinstance(rows, slice):
+            rows = np.atleast_1d(rows)
+            if rows.dtype == bool:
+                rows = np.arange(len(self))[rows]
+
+        def pick(array: np.ndarray) -> np.ndarray:
+            return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+
+        arrays = {name: pick(getattr(self, name)) for name in ATTRIBUTES}
+        return self.replace(**arrays, extras={name: pick(column) for name, column in self.extras.items()})
+
+    def __repr__(self) -> str:
+        return f"<Splats: {len(self):,} splats, SH degree {self.sh_degree}, {self.meta.mode} mode>"

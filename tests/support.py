@@ -1,0 +1,33 @@
+"""Scenes and outside data that tests share."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from splatpack.scene import SH_COEFFICIENTS, Splats
+
+SHARED = Path(os.environ.get("SPLATPACK_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+PEERS = Path(os.environ.get("PEERS", Path(tempfile.gettempdir()) / "peers"))
+
+
+def shared(name):
+    """The path of a real sample or scene; skips the test when it is absent."""
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs {name} under $SPLATPACK_SHARED")
+    return SHARED / name
+
+
+def random_splats(count, sh_degree=3, seed=0):
+    """Plausible values with no structure, in a cube of side 2."""
+    rng = np.random.default_rng(seed)
+    return Splats(
+        positions=rng.uniform(-1, 1, (count, 3)),
+        log_scales=rng.normal(-4, 0.6, (count, 3)),
+        rotations=rng.normal(size=(count, 4)),
+        opacities=rng.normal(0.5, 2, count),
+        sh_dc=rng.uniform(-1.6, 1.6, (count, 3)),
+        sh_rest=rng.normal(0, 0.08, (count, 3, SH_COEFFICIENTS[sh_degree])),
+    )
