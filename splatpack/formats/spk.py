@@ -1,0 +1,56 @@
+"""The native format, `.spk`. docs/spk-format.md specifies it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from splatpack.errors import OptionError
+from splatpack.formats.spk_reader import SpkSource
+from splatpack.formats.spk_salvage import salvage
+from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.threads import imap
+from splatpack.source import Source
+
+
+def open_source(file: InputFile, *, partial: bool = False, box: Any = None) -> Source:
+    """Open a `.spk`; with neither option, the result is a `SpkSource`.
+
+    `partial` reads what is intact of a damaged file, or the scene that the first part of a
+    level-of-detail file holds. `box` is the least and the greatest corner in world coordinates: only the
+    splats whose centres lie in it are read, and only the blocks that touch it are fetched.
+    """
+    source = SpkSource(file, strict=not partial)
+    if not partial and box is None:
+        return source
+    numbers, notes = salvage(source) if partial else (source.leaves.tolist(), [])
+    rows: dict[int, np.ndarray] = {}
+    if box is not None:
+        numbers, rows = _inside(source, numbers, box)
+    return source.select(numbers, rows, notes)
+
+
+def _inside(source: SpkSource, numbers: list[int], box: Any) -> tuple[list[int], dict[int, np.ndarray]]:
+    """The blocks with splats in the box, and the packed mask of those splats in each."""
+    try:
+        low, high = np.asarray(box, np.float64).reshape(2, 3) - source.header.meta.origin
+    except (TypeError, ValueError) as error:
+        raise OptionError("a box is six numbers: the least x, y and z, then the greatest") from error
+    if not np.all(low <= high):
+        raise OptionError("a box's first corner must not be above its second on any axis")
+    bounds = source.index["bounds"]
+    touches = np.all((bounds[:, 0] <= high) & (bounds[:, 1] >= low), axis=1)
+    numbers = [number for number in numbers if touches[number]]
+    _ = source.stages
+
+    def mask(number: int) -> np.ndarray:
+        positions = source.read_block(number).positions
+        return np.packbits(np.all((positions >= low) & (positions <= high), axis=1))
+
+    # Only a lossless block can hold NaN positions, which its bounds leave out.
+    within = np.all((bounds[:, 0] >= low) & (bounds[:, 1] <= high), axis=1)
+    may_hold_nan = any(s.id == "lossless" and "positions" in s.attributes for s in source.stages)
+    crossing = [number for number in numbers if may_hold_nan or not within[number]]
+    rows = dict(zip(crossing, imap(mask, crossing), strict=True))
+    return [number for number in numbers if number not in rows or rows[number].any()], rows
