@@ -28,7 +28,18 @@ SH_COEFFICIENTS = (0, 3, 8, 15, 24)
 
 ATTRIBUTES = ("positions", "log_scales", "rotations", "opacities", "sh_dc", "sh_rest")
 
+NORMALS = ("nx", "ny", "nz")
+"""Extra columns that trainers fill with zeros and no renderer reads. Only lossless output needs them."""
+
+EXACT_SUFFIX = "_float64"
+"""An extra column such as `x_float64` holds the doubles that a file had for `x`, for lossless output."""
+
 RenderMode = Literal["default", "antialiased", "2dgs"]
+
+
+def is_passive(extra: str) -> bool:
+    """Whether an extra column is one that lossy output leaves out without losing anything of the user's."""
+    return extra in NORMALS or extra.endswith(EXACT_SUFFIX)
 
 
 def attribute_shapes(count: int, sh_degree: int) -> dict[str, tuple[int, ...]]:
@@ -109,6 +120,19 @@ class Splats:
     def replace(self, **changes: Any) -> Splats:
         """A scene that shares every field not named."""
         return replace(self, **changes)
+
+    def fuse_filter(self) -> Splats:
+        """The same look without Mip-Splatting's `filter_3D` column, which widens and dims each splat."""
+        if "filter_3D" not in self.extras:
+            return self
+        extras = dict(self.extras)
+        with np.errstate(all="ignore"):
+            log_radius = np.log(np.abs(extras.pop("filter_3D").astype(np.float64)))[:, None]
+            widened = np.logaddexp(2.0 * self.log_scales, 2 * log_radius) / 2
+            dimming = np.where(widened > self.log_scales, self.log_scales - widened, 0).sum(axis=1)
+            log_alpha = dimming - np.logaddexp(0, -self.opacities.astype(np.float64))
+            opacities = log_alpha - np.log(-np.expm1(log_alpha))
+        return self.replace(log_scales=widened, opacities=opacities, extras=extras)
 
     def __len__(self) -> int:
         return len(self.positions)

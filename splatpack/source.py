@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from splatpack.runtime.threads import imap
-from splatpack.scene import Metadata, Splats
+from splatpack.scene import NORMALS, Metadata, Splats
 
 R = TypeVar("R")
 Part = Callable[[], Splats]
+Fill = Callable[[Splats], None]
 
 PART_ROWS = 1 << 14
 """Rows per block where a format leaves the choice: a degree-3 block then stays in the CPU's cache."""
@@ -33,6 +34,12 @@ class Header:
     """Facts particular to the format, such as its version, as JSON values."""
     notes: tuple[str, ...] = ()
     """What the reader assumed or left out."""
+
+    def allocate(self, count: int) -> Splats:
+        """Uninitialised arrays for `count` rows of this scene, extra columns included."""
+        block = Splats.empty(count, self.sh_degree, self.meta)
+        block.extras.update({name: np.empty(count, dtype) for name, dtype in self.extras.items()})
+        return block
 
 
 class Source(ABC):
@@ -57,27 +64,25 @@ class Source(ABC):
         """The scene, a block at a time."""
         return self.map(lambda block: block)
 
+    def fills(self) -> Iterator[tuple[int, Fill]]:
+        """For each block, its row count and a function that puts it into arrays of that length."""
+        for block in self.blocks():
+            yield len(block), partial(_copy, block)
+
     def read(self) -> Splats:
-        """The whole scene in memory."""
-        header = self.header
-        scene = Splats.empty(header.count, header.sh_degree, header.meta)
-        scene.extras.update({name: np.empty(header.count, dtype) for name, dtype in header.extras.items()})
+        """The whole scene in memory. Normals that are all zero are left out."""
+        scene = self.header.allocate(self.header.count)
 
-        def placed() -> Iterator[tuple[Splats, Splats]]:
+        def placed() -> Iterator[Callable[[], None]]:
             start = 0
-            for block in self.blocks():
-                yield scene[start : start + len(block)], block
-                start += len(block)
+            for count, fill in self.fills():
+                yield partial(fill, scene[start : start + count])
+                start += count
 
-        def copy(pair: tuple[Splats, Splats]) -> None:
-            target, block = pair
-            for into, array in zip(target.arrays, block.arrays, strict=True):
-                into[...] = array
-            for name, column in target.extras.items():
-                column[...] = block.extras[name]
-
-        for _ in imap(copy, placed()):
+        for _ in imap(lambda fill: fill(), placed()):
             pass
+        if not any(scene.extras[name].view(np.uint8).any() for name in NORMALS if name in scene.extras):
+            return scene.replace(extras={k: v for k, v in scene.extras.items() if k not in NORMALS})
         return scene
 
     def close(self) -> None:  # noqa: B027 (most sources hold nothing open)
@@ -88,6 +93,35 @@ class Source(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _copy(block: Splats, target: Splats) -> None:
+    for into, array in zip(target.arrays, block.arrays, strict=True):
+        into[...] = array
+    for name, column in target.extras.items():
+        column[...] = block.extras[name]
+
+
+class FillSource(Source):
+    """A source that decodes into arrays that it is given, so that `read` copies nothing."""
+
+    @abstractmethod
+    def fills(self) -> Iterator[tuple[int, Fill]]:
+        """As `Source.fills`, under the rules of `Source.parts`."""
+
+    def parts(self) -> Iterator[Part]:
+        def part(count: int, fill: Fill) -> Splats:
+            block = self.header.allocate(count)
+            fill(block)
+            return block
+
+        return (partial(part, count, fill) for count, fill in self.fills())
+
+
+def row_fills(count: int, fill: Callable[[int, Splats], None]) -> Iterator[tuple[int, Fill]]:
+    """`fills` for a file whose rows can be reached directly, by `fill(first_row, target)`."""
+    for start in range(0, count, PART_ROWS):
+        yield min(PART_ROWS, count - start), partial(fill, start)
 
 
 class MemorySource(Source):

@@ -1,0 +1,119 @@
+"""What a lossy writer drops, clips and leaves out, counted on any thread and told in the same words."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+
+from splatpack.errors import LimitError
+from splatpack.kernels.rows import finite_rows
+from splatpack.scene import SH_COEFFICIENTS, Splats, is_passive
+from splatpack.source import Source
+
+_MODES = {"antialiased": "the antialiasing flag", "2dgs": "the 2DGS flag (discs stay flat)"}
+
+
+def usable_rows(block: Splats) -> np.ndarray:
+    """A mask of the splats that can be drawn: no NaN, and no infinity but opacity ±inf or log scale -inf."""
+    keep = finite_rows(block.positions, block.rotations, block.sh_dc, block.sh_rest)
+    keep &= finite_rows(block.log_scales, low=-np.inf)
+    keep &= finite_rows(block.opacities, low=-np.inf, high=np.inf)
+    return keep
+
+
+def position_tolerance(log_scales: np.ndarray) -> float:
+    """The largest position step that keeps a scene's detail: a quarter of the typical splat's width."""
+    sample = log_scales[:: max(1, len(log_scales) // 1024)]
+    widths = np.sort(sample, axis=1)[:, 1]
+    widths = np.sort(widths[np.isfinite(widths)])
+    return float(np.exp(min(float(widths[len(widths) // 2]), 80))) / 4 if len(widths) else np.inf
+
+
+class Losses:
+    """The ledger of one write. Pass every block through `clean`, and give `notes()` to the report.
+
+    `label` names the format in messages. `max_degree` and `modes` say what it holds, and `keeps` which of
+    "extras", "comments", "crs", "axes" and "origin" it records.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        label: str,
+        *,
+        max_degree: int = 4,
+        modes: Collection[str] = (),
+        keeps: Collection[str] = (),
+    ) -> None:
+        self._name, self._header, self._label = source.name, source.header, label
+        self._modes, self._keeps = modes, keeps
+        self._lock = threading.Lock()
+        self._clipped: Counter[str] = Counter()
+        self.sh_degree = min(source.header.sh_degree, max_degree)
+        """The degree of cleaned blocks."""
+        self.dropped = 0
+
+    def clean(self, block: Splats) -> Splats:
+        """The block as the format can take it: only usable rows, and no more SH bands than it holds.
+
+        Unless the format keeps them, `filter_3D` is fused and the origin is added to the positions.
+        Raises `LimitError` where that would cost detail.
+        """
+        if "extras" not in self._keeps:
+            block = block.fuse_filter()
+        keep = usable_rows(block)
+        if block.sh_degree > self.sh_degree:
+            block = block.replace(sh_rest=block.sh_rest[:, :, : SH_COEFFICIENTS[self.sh_degree]])
+        if not keep.all():
+            block = block[keep]
+            with self._lock:
+                self.dropped += len(keep) - len(block)
+        if "origin" not in self._keeps and any(self._header.meta.origin) and len(block):
+            exact = block.positions + np.array(self._header.meta.origin)
+            with np.errstate(over="ignore"):
+                block = block.replace(positions=exact)
+            error = np.median(np.abs(block.positions - exact).max(axis=1))
+            if 2 * error > position_tolerance(block.log_scales):
+                raise self.too_far(float(np.median(np.abs(exact).max(axis=1))))
+        return block
+
+    def too_far(self, distance: float) -> LimitError:
+        """The refusal of a scene whose detail the format cannot hold at this distance from the origin."""
+        return LimitError(
+            f"{self._name}: the scene lies {distance:,.0f} units from the origin, where {self._label} would "
+            "lose its detail; move it with --recentre, or write .spk or PLY"
+        )
+
+    def clip(self, what: str, count: int) -> None:
+        """Count values clipped to the format's range. `what` reads like "colour values to 0..1"."""
+        if count:
+            with self._lock:
+                self._clipped[what] += int(count)
+
+    def notes(self) -> list[str]:
+        """One sentence for each loss so far."""
+        header, meta, notes = self._header, self._header.meta, []
+        if self.dropped:
+            plural = "s" * (self.dropped > 1)
+            notes.append(f"Dropped {self.dropped:,} splat{plural} with NaN or infinite values.")
+        notes += [f"Clipped {count:,} {what}." for what, count in sorted(self._clipped.items())]
+        extras = [] if "extras" in self._keeps else [name for name in header.extras if not is_passive(name)]
+        if "filter_3D" in extras:
+            extras.remove("filter_3D")
+            notes.append("Fused Mip-Splatting's filter_3D into the scales and opacities.")
+        left_out = {
+            f"SH bands above degree {self.sh_degree}": header.sh_degree > self.sh_degree,
+            _MODES.get(meta.mode, ""): meta.mode in _MODES and meta.mode not in self._modes,
+            f"the extra columns ({', '.join(extras)})": extras,
+            "the comments": meta.comments and "comments" not in self._keeps,
+            "the CRS": meta.crs and "crs" not in self._keeps,
+            f"the axes tag ({meta.axes})": meta.axes not in (None, "RDF") and "axes" not in self._keeps,
+        }
+        if missing := [what for what, lost in left_out.items() if lost]:
+            notes.append(f"{self._label} leaves out {'; '.join(missing)}.")
+        if "origin" in self._keeps and any(meta.origin):
+            notes.append(f"Positions are stored relative to {meta.origin}, which the file records.")
+        return notes
