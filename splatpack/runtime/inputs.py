@@ -5,30 +5,71 @@ from __future__ import annotations
 import io
 import os
 import posixpath
+import shutil
 import threading
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import IO, Any
 
 import numpy as np
 
-from splatpack.errors import FormatError
+from splatpack.errors import FormatError, SplatpackError
+from splatpack.runtime.locations import Location, beside, is_url, location_name, location_path
+from splatpack.runtime.remote import RemoteFile
+from splatpack.runtime.scratch import scratch_file
 
-Location = str | os.PathLike[str] | IO[bytes]
+__all__ = ["InputFile", "Location"]
 
 
 class InputFile:
-    """Bytes to read by range, from any thread. Every read is whole, or raises `FormatError`."""
+    """Bytes to read by range, from any thread. Every read is whole, or raises `FormatError`.
+
+    What cannot be read by range (a pipe, a server that ignores `Range`) is copied to scratch space first.
+    """
 
     def __init__(self, location: Location) -> None:
-        self._lock = threading.Lock()
-        self._owned = isinstance(location, str | os.PathLike)
-        self.path = os.fspath(location) if isinstance(location, str | os.PathLike) else None
+        self.path = location_path(location)
         """The path or URL; None for a file object."""
-        self.name = self.path or str(getattr(location, "name", "<file object>"))
+        self.name = location_name(location)
+        self.size = 0
+        self._lock = threading.Lock()
+        self._owned = ExitStack()
+        self._remote: RemoteFile | None = None
+        self._head = b""
         try:
-            self._file: Any = open(self.path, "rb", 0) if self.path is not None else location  # noqa: SIM115
-        except OSError as error:
-            raise FormatError(f"{self.name}: {error.strerror}") from error
-        self.size: int = self._file.seek(0, io.SEEK_END)
+            self._open(location)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError) and not isinstance(error, SplatpackError):
+                raise self.error(error.strerror or str(error)) from error
+            raise
+
+    def _open(self, location: Any) -> None:
+        if self.path is not None and is_url(self.path):
+            remote = RemoteFile(self.path)
+            if remote.size:
+                self._remote, self.size = remote, remote.size
+            else:
+                self._use_copy(remote.download)
+            return
+        file = location if self.path is None else self._owned.enter_context(open(self.path, "rb", 0))  # noqa: SIM115
+        if isinstance(file, io.TextIOBase) or not hasattr(file, "read") or getattr(file, "closed", False):
+            raise self.error("is not a path, a URL or an open binary file")
+        if hasattr(file, "readinto") and hasattr(file, "seekable") and file.seekable():
+            self._use(file)
+        else:
+            self._use_copy(lambda copy: shutil.copyfileobj(file, copy, 1 << 22))
+
+    def _use(self, file: Any) -> None:
+        self._file, self.size = file, file.seek(0, io.SEEK_END)
+        on_disk = isinstance(getattr(file, "raw", file), io.FileIO) and hasattr(os, "preadv")
+        self._descriptor = file.fileno if on_disk else None
+
+    def _use_copy(self, fill: Callable[[IO[bytes]], None]) -> None:
+        copy = self._owned.enter_context(scratch_file())
+        fill(copy)
+        copy.flush()
+        self._use(copy)
 
     def error(self, cause: str) -> FormatError:
         """The error to raise for a fault in this file."""
@@ -44,15 +85,32 @@ class InputFile:
         view = memoryview(np.frombuffer(buffer, np.uint8).data)
         self.require(offset, len(view))
         while len(view):
-            if self._owned and hasattr(os, "preadv"):
-                done = os.preadv(self._file.fileno(), [view], offset)
-            else:
-                with self._lock:
-                    self._file.seek(offset)
-                    done = self._file.readinto(view)
+            try:
+                done = self._read_some(offset, view)
+            except OSError as error:
+                raise self.error(error.strerror or str(error)) from error
             if not done:
                 raise self.error("became shorter while it was being read")
             view, offset = view[done:], offset + done
+
+    def _read_some(self, offset: int, view: memoryview) -> int:
+        if offset + len(view) <= len(self._head):
+            view[:] = self._head[offset : offset + len(view)]
+            return len(view)
+        if remote := self._remote:
+            data = remote.read(offset, len(view))
+            if data is not None and len(data) <= len(view):
+                view[: len(data)] = data
+                return len(data)
+            with self._lock:
+                if self._remote:
+                    self._use_copy(remote.download)
+                    self._remote = None
+        if self._descriptor:
+            return os.preadv(self._descriptor(), [view], offset)
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.readinto(view)
 
     def array(self, offset: int, count: int, dtype: Any = np.uint8) -> np.ndarray:
         """`count` items as a new, writable array. The range is checked before anything is allocated."""
@@ -66,11 +124,14 @@ class InputFile:
 
     def head(self, length: int) -> bytes:
         """The first `length` bytes, or the whole file if it is shorter."""
-        return self.read(0, min(length, self.size))
+        if len(self._head) < min(length, self.size):
+            self._head = self.read(0, min(length, self.size))
+        return self._head[:length]
 
     def stream(self, offset: int = 0, length: int | None = None) -> IO[bytes]:
         """A seekable file object over a range, with a position of its own, for libraries that want one."""
-        return io.BufferedReader(_Window(self, offset, self.size - offset if length is None else length))
+        window = _Window(self, offset, self.size - offset if length is None else length)
+        return io.BufferedReader(window, 1 << 16 if self._remote else io.DEFAULT_BUFFER_SIZE)
 
     def sibling(self, relative: str) -> InputFile:
         """Open a file that this one names. Refuses URLs, and paths that leave this file's folder."""
@@ -79,11 +140,18 @@ class InputFile:
             raise self.error(f"names {relative!r}, which is outside its folder")
         if self.path is None:
             raise self.error(f"needs {relative!r} beside it; pass its path, not a file object")
-        return InputFile(os.path.join(os.path.dirname(self.path), clean))
+        target = beside(self.path, clean)
+        if not is_url(target):
+            # A download cache links every file into one store, so the index's own real folder counts too.
+            homes = os.path.realpath(os.path.dirname(self.path)), os.path.dirname(os.path.realpath(self.path))
+            if not os.path.realpath(target).startswith(tuple(os.path.join(home, "") for home in homes)):
+                raise self.error(f"names {relative!r}, a link that leads outside its folder")
+            if os.path.exists(target) and not os.path.isfile(target):
+                raise self.error(f"names {relative!r}, which is not a regular file")
+        return InputFile(target)
 
     def close(self) -> None:
-        if self._owned:
-            self._file.close()
+        self._owned.close()
 
     def __enter__(self) -> InputFile:
         return self
@@ -106,6 +174,10 @@ class _Window(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = max(0, offset + (0, self._position, self._length)[whence])
         return self._position
+
+    def readall(self) -> bytes:
+        start, self._position = min(self._position, self._length), max(self._position, self._length)
+        return self._file.read(self._offset + start, self._length - start)
 
     def readinto(self, buffer: Any) -> int:
         count = max(0, min(len(buffer), self._length - self._position))

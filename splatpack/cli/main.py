@@ -1,0 +1,101 @@
+"""The entry point: picks the command, imports that one alone, and turns every failure into one line."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from splatpack import __version__
+from splatpack.errors import SplatpackError
+
+COMMANDS = {
+    "demo": "Generate a scene, compress it, and show the result.",
+    "info": "Say what a scene file holds.",
+    "compress": "Make a scene small, to a quality or a size.",
+    "decompress": "Turn a compressed scene back into a PLY.",
+    "convert": "Change format, edit or merge, keeping every splat.",
+    "decimate": "Merge splats down to a count.",
+    "render": "Draw a picture or a turntable.",
+    "compare": "Measure how two scenes differ when rendered.",
+    "verify": "Check every checksum of a .spk file.",
+    "bench": "Sweep codecs over scenes, and report rate and distortion.",
+    "view": "Look at a scene in the browser.",
+}
+"""Each is the function `command` of the module of that name in this package."""
+
+_USAGE = """\
+Usage: splatpack COMMAND [ARGUMENTS]
+
+  Compress, convert and measure 3D Gaussian splat scenes on an ordinary CPU.
+
+Commands:
+{commands}
+
+`splatpack COMMAND --help` gives a command's options; `splatpack --version`, the version."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, raised so that it cleans up as Ctrl-C does."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line and return its exit status: 1 for a failure, 2 for wrong usage."""
+    name = arguments[0] if arguments else "--help"
+    if name in ("--help", "-h", "help"):
+        print(_USAGE.format(commands="\n".join(f"  {key:<12}{text}" for key, text in COMMANDS.items())))
+        return 0
+    if name == "--version":
+        print(f"splatpack {__version__}")
+        return 0
+    if name not in COMMANDS:
+        return _fail(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}", 2)
+    try:
+        from splatpack.cli.invoke import invoke
+
+        return invoke(name, import_module(f"splatpack.cli.{name}").command, arguments[1:])
+    except SplatpackError as error:
+        return _fail(_with_notes(str(error), error), 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails too.
+        return 128 + 13
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(_with_notes(f"{where}{error.strerror or error}", error), 1)
+    except MemoryError as error:
+        return _fail(_with_notes("out of memory; give --memory what this machine can spare", error), 1)
+    except KeyboardInterrupt as error:
+        number = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
+        return _fail(_with_notes("interrupted", error), 128 + number)
+
+
+def _with_notes(message: str, error: BaseException) -> str:
+    return "; ".join([message, *getattr(error, "__notes__", ())])
+
+
+def _fail(message: str, status: int) -> int:
+    from splatpack.cli.console import show_error
+
+    show_error(message)
+    return status
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise Terminated
+
+
+def main() -> NoReturn:
+    """The `splatpack` program. It owns its process, and so may tune it."""
+    # Importing Numba makes a million objects that never die; the collector would walk them again and again.
+    gc.set_threshold(200_000, 20, 100)
+    signal.signal(signal.SIGTERM, _terminate)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
