@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from splatpack.errors import FormatError
+from splatpack.kernels.appearance import logit
 from splatpack.scene import ATTRIBUTES, EXACT_SUFFIX, NORMALS, SH_C0, SH_COEFFICIENTS, Splats
 
 Origin = tuple[float, float, float]
@@ -39,13 +40,6 @@ def as_table(block: Splats, attribute: str) -> np.ndarray:
     """An attribute as an (n, columns) view."""
     array = getattr(block, attribute)
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
-
-
-def logit(alpha: np.ndarray) -> np.ndarray:
-    """The logit of alpha clamped to 0..1, in float64."""
-    alpha = np.clip(alpha.astype(np.float64), 0, 1)
-    with np.errstate(divide="ignore"):
-        return np.log(alpha) - np.log1p(-alpha)
 
 
 class ColumnMap:

@@ -10,7 +10,8 @@ import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource
-from splatpack.formats.columns import ColumnMap, Origin, logit
+from splatpack.formats.columns import ColumnMap, Origin
+from splatpack.kernels.appearance import logit
 from splatpack.runtime.inputs import InputFile
 from splatpack.scene import Metadata, Splats
 from splatpack.source import Fill, FillSource, Header, row_fills
