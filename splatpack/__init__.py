@@ -8,6 +8,8 @@ __all__, __getattr__, __dir__ = lazy_exports(
     __name__,
     {
         "errors": ["SplatpackError", "FormatError", "LimitError", "OptionError", "OutputError"],
+        "render.camera": ["Camera"],
+        "render.renderer": ["Renderer"],
         "runtime.resources": ["resources"],
         "scene": ["Metadata", "Splats"],
     },

@@ -1,0 +1,195 @@
+"""One rendered view, and the way back from its pixels to the splats."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from splatpack.errors import OptionError
+from splatpack.kernels.simd import LANES, aligned_empty, aligned_zeros
+from splatpack.render import blending, chain_rule, projection
+from splatpack.render import table as columns
+from splatpack.render.camera import Camera, as_colour
+from splatpack.render.projection import View, project
+from splatpack.render.table import SplatTable
+from splatpack.render.tiles import TileLists, bin_rows, sort_tiles
+from splatpack.runtime.threads import available_threads, parallel_map, split_rows
+from splatpack.scene import ATTRIBUTES, Splats
+
+_GRAIN = 1 << 14
+
+
+class Blend(NamedTuple):
+    """What blending leaves for the gradient pass: see `blending.blend_tiles`."""
+
+    lists: TileLists
+    touched: np.ndarray
+    stops: np.ndarray
+    drawn: np.ndarray
+
+
+class Canvas:
+    """An image that projected rows are blended into, in one go or in slabs from near to far."""
+
+    def __init__(self, width: int, height: int, depth: bool = False) -> None:
+        self.image = np.empty((height, width, 3), np.float32)
+        self.transmittance = np.empty((height, width), np.float32)
+        self.depths = np.empty((2 * depth, height, width), np.float32)
+        self._started = False
+
+    def blend(self, rows: np.ndarray, runs: np.ndarray, background: Any = 0.0) -> Blend:
+        """Add the rows in `runs` behind what is there. Only the last slab may have a background."""
+        lists = bin_rows(rows, runs, *self.transmittance.shape[::-1])
+        record = np.empty_like(lists.entries), np.empty_like(lists.starts[1:]), np.zeros(len(rows), bool)
+        images = np.array(as_colour(background), np.float32), self.image, self.transmittance, self.depths
+        longest = np.diff(lists.starts).max()
+
+        def draw(tiles: tuple[int, int]) -> None:
+            sort_tiles(*lists, *tiles, np.empty(longest, np.int64), np.empty(2048, np.uint32))
+            blending.blend_tiles(rows, *lists, *tiles, self._started, *images, *record)
+
+        parallel_map(draw, lists.shares())
+        self._started = True
+        return Blend(lists, *record)
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """Gradients by the parameters of the splats `indices`. Every other splat's are zero."""
+
+    indices: np.ndarray
+    positions: np.ndarray
+    log_scales: np.ndarray
+    rotations: np.ndarray
+    opacities: np.ndarray
+    sh_dc: np.ndarray
+    sh_rest: np.ndarray
+
+    def add_to(self, totals: Splats) -> None:
+        """Accumulate into arrays shaped like the scene's."""
+        for name in ATTRIBUTES:
+            getattr(totals, name)[self.indices] += getattr(self, name)
+
+
+class Frame:
+    """A picture, with the state that its gradients need. Leave its arrays unchanged until they are taken.
+
+    `image` is (h, w, 3) float32 over the background, not clipped. `transmittance` is (h, w): the share of
+    the background that shows, so `image + transmittance[..., None]` turns black behind into white.
+    """
+
+    def __init__(self, table: SplatTable, camera: Camera, near: float, background: Any, depth: bool) -> None:
+        self.camera, self.view, self._table = camera, View.of(camera, near, table.meta), table
+        self.projection = project(table, table.blocks_in_view(camera, near), self.view)
+        canvas = Canvas(camera.width, camera.height, depth)
+        self.blend = canvas.blend(self.projection.rows, self.projection.runs, background)
+        self.image, self.transmittance = canvas.image, canvas.transmittance
+        self.mean_depth: np.ndarray | None = canvas.depths[0] if depth else None
+        """The blend of the splats' depths along the optical axis; NaN where nothing is drawn."""
+        self.median_depth: np.ndarray | None = canvas.depths[1] if depth else None
+        """The depth of the splat that takes transmittance below a half; NaN where none does."""
+
+    @cached_property
+    def drawn_rows(self) -> np.ndarray:
+        """As `indices`, but counted in `projection.rows`."""
+        return np.flatnonzero(self.blend.drawn)
+
+    @cached_property
+    def table_rows(self) -> np.ndarray:
+        """As `indices`, but counted in the renderer's table, and ascending."""
+        return self.projection.table_rows.take(self.drawn_rows)
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """(m,) int64: the scene's rows that coloured a pixel. Every per-splat result follows this order."""
+        return self._table.order.take(self.table_rows)
+
+    @property
+    def projected(self) -> np.ndarray:
+        """(m, 10): red, green, blue, alpha, u, v, the conic's xx, xy and yy, and depth."""
+        return self.projection.rows.take(self.drawn_rows, axis=0)[:, : projection.DEPTH + 1]
+
+    def screen_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> np.ndarray:
+        """(m, 11): by u, v, the conic's xx, xy and yy, log alpha and colour (3); then Σ weight, Σ weight²."""
+        moments = self._moments(d_image, d_transmittance)[: len(self.drawn_rows), :11]
+        sx, sy, ty = self.projection.rows[self.drawn_rows, projection.SLANT_X : projection.FALL_Y + 1].T
+        by_s, by_t, by_ss, by_st, by_tt = moments[:, :5].T
+        by_yy = by_tt / ty**2
+        by_xy = (by_st / ty - sy * by_yy) / sx
+        by_xx = (by_ss - 2 * sx * sy * by_xy - sy**2 * by_yy) / sx**2
+        d_u, d_v = projection.LN_4 * sx * by_s, projection.LN_4 * (sy * by_s + ty * by_t)
+        return np.column_stack([d_u, d_v, -by_xx / 2, -by_xy, -by_yy / 2, moments[:, 5:]])
+
+    def local_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> np.ndarray:
+        """(m, 16) float32 gradients in the terms that suit a codec or an optimiser; the quickest form.
+
+        Columns: position in the world's axes, with the colour held fixed (3); log scales (3); a turn in
+        radians about each of the splat's own axes (3); log alpha; the colour seen from here (3). Then the
+        sums over pixels of the blend weight and of its square, and a zero. `chain_rule` names them.
+        """
+        return self._local_gradients(d_image, d_transmittance)[: len(self.drawn_rows)]
+
+    def backward(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> Gradients:
+        """Gradients of a loss by every parameter, from its gradients by `image` and `transmittance`."""
+        rows, table, indices = self._local_gradients(d_image, d_transmittance), self._table, self.indices
+        count, width = len(indices), 3 * table.sh_rest.shape[2]
+        d_sh_rest = np.empty(count * width, np.float32)
+
+        def convert(start: int, stop: int) -> None:
+            chosen = self.table_rows[start:stop], indices[start:stop]
+            outputs = rows[start:], d_sh_rest[start * width : stop * width]
+            chain_rule.to_parameter_gradients(table.rows, *chosen, table.sh_rest, self.view, *outputs)
+
+        split_rows(convert, count, _GRAIN)
+        cuts = columns.LOG_SCALE, columns.ROTATION, columns.OPACITY, columns.SH_DC, columns.ROTATION_LENGTH
+        positions, log_scales, rotations, opacities, sh_dc, _ = np.split(rows[:count], cuts, axis=1)
+        sh_rest = d_sh_rest.reshape(count, 3, width // 3)
+        return Gradients(indices, positions, log_scales, rotations, opacities[:, 0], sh_dc, sh_rest)
+
+    def _local_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None) -> np.ndarray:
+        rows, table_rows = self._moments(d_image, d_transmittance), self.table_rows
+
+        def convert(start: int, stop: int) -> None:
+            splats = (
+                self._table.rows,
+                table_rows[start:stop],
+                self.projection.rows,
+                self.drawn_rows[start:stop],
+            )
+            chain_rule.to_local_gradients(*splats, self.view, rows[start:])
+
+        split_rows(convert, len(table_rows), _GRAIN)
+        return rows
+
+    def _moments(self, d_image: np.ndarray, d_transmittance: np.ndarray | None) -> np.ndarray:
+        """A row for each drawn splat, padded to a multiple of 16 rows."""
+        d_clear = np.empty((0, 0), np.float32)
+        if d_transmittance is not None:
+            d_clear = _gradient_of(self.transmittance, d_transmittance)
+        images = self.image, self.transmittance, _gradient_of(self.image, d_image), d_clear
+        (entries, starts), touched, stops, drawn = self.blend
+        lists = self.projection.rows, entries, touched, starts, stops
+        slots = np.empty(len(drawn), np.int32)
+        slots[self.drawn_rows] = np.arange(len(self.drawn_rows), dtype=np.int32)
+        moments = aligned_zeros((-(-len(self.drawn_rows) // LANES) * LANES, LANES))
+        if available_threads() == 1:
+            blending.accumulate_moments(*lists, 0, len(stops), *images, slots, moments)
+            return moments
+        offsets = np.concatenate([[0], np.cumsum(stops - starts[:-1])])
+        partial = aligned_empty((offsets[-1], LANES))
+
+        def accumulate(tiles: tuple[int, int]) -> None:
+            blending.accumulate_moments(*lists, *tiles, *images, slots[:0], partial[offsets[tiles[0]] :])
+
+        parallel_map(accumulate, self.blend.lists.shares())
+        blending.add_moments(entries, starts, stops, slots, partial, moments)
+        return moments
+
+
+def _gradient_of(values: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    if np.shape(gradient) != values.shape:
+        raise OptionError(f"a gradient has shape {np.shape(gradient)}, expected {values.shape}")
+    return np.ascontiguousarray(gradient, np.float32)
