@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -13,9 +14,14 @@ from typing import Any
 
 from splatpack.errors import OptionError
 
+MAX_THREADS = 4096
+
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
-_CGROUP_MEMORY = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_PROCESS_BYTES = 250 * 10**6
+"""What Python, NumPy and Numba's compiler take before any splat is read."""
+_THREAD_BYTES = 32 * 10**6
+"""The blocks that one thread has in flight."""
 
 
 def parse_size(size: int | str) -> int:
@@ -52,8 +58,8 @@ def resources(
 
     An argument left at None keeps its outer value. `scheduler` is an address or a Dask `Client`.
     """
-    if threads is not None and threads < 1:
-        raise OptionError(f"threads must be at least 1, not {threads}")
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise OptionError(f"threads must be from 1 to {MAX_THREADS:,}, not {threads}")
     changes: dict[str, Any] = {
         "threads": threads,
         "memory": None if memory is None else parse_size(memory),
@@ -68,17 +74,45 @@ def resources(
 
 
 def thread_count() -> int:
-    """Threads to work on: those asked for, or every core that this process may use."""
-    if threads := current().threads:
-        return threads
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Threads to work on: those asked for, or every core that this process and its memory limit allow."""
+    settings = current()
+    if settings.threads:
+        return settings.threads
+    return min(_cores(), max(2, settings.memory // (4 * _THREAD_BYTES))) if settings.memory else _cores()
 
 
 def memory_budget() -> int:
     """Peak resident bytes allowed: those asked for, or half of what the machine or container has."""
-    if memory := current().memory:
-        return memory
-    import psutil
+    return current().memory or _machine_memory() // 2
 
-    limits = [Path(path).read_text().strip() for path in _CGROUP_MEMORY if os.path.exists(path)]
-    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text.isdigit())]) // 2
+
+def working_memory() -> int:
+    """What the budget leaves for a job's own arrays, after the interpreter and the blocks in flight."""
+    budget = memory_budget()
+    return max(budget - _PROCESS_BYTES - _THREAD_BYTES * thread_count(), budget // 4, 1)
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = _cgroup_numbers("cpu.max")
+    return min(cores, -(-quota[0] // quota[1])) if len(quota) == 2 else cores
+
+
+@functools.cache
+def _machine_memory() -> int:
+    if hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    else:
+        import psutil
+
+        total = psutil.virtual_memory().total
+    return min([total, *_cgroup_numbers("memory.max"), *_cgroup_numbers("memory/memory.limit_in_bytes")])
+
+
+@functools.cache
+def _cgroup_numbers(name: str) -> list[int]:
+    """The numbers in one of a Linux container's limit files; "max" is no number."""
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split() if word.isdigit()]
+    except OSError:
+        return []
