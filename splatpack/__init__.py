@@ -10,6 +10,8 @@ __all__, __getattr__, __dir__ = lazy_exports(
         "errors": ["SplatpackError", "FormatError", "LimitError", "OptionError", "OutputError"],
         "render.camera": ["Camera"],
         "render.renderer": ["Renderer"],
+        "formats.spk_verify": ["verify"],
+        "codec.compose": ["Codec"],
         "runtime.resources": ["resources"],
         "scene": ["Metadata", "Splats"],
     },

@@ -74,9 +74,11 @@ def pack_block(
     return Block(b"".join([varint(count), *buffers]), count, box, schema, tuple(sizes))
 
 
-def encode_block(stages: Sequence[Stage], splats: Splats, level: int = DEFAULT_LEVEL) -> Block:
-    """A block from splats, through bound stages."""
-    columns = [stage.encode(splats) for stage in stages]
+def encode_block(
+    stages: Sequence[Stage], splats: Splats, ready: Mapping[int, Columns] | None = None
+) -> Block:
+    """A block from splats, through bound stages. `ready` has the columns of stages that have already run."""
+    columns = [ready[i] if ready and i in ready else stage.encode(splats) for i, stage in enumerate(stages)]
     positions = splats.positions
     for stage, own in zip(stages, columns, strict=True):
         if "positions" in stage.attributes and not stage.keeps_bounds:
@@ -85,7 +87,7 @@ def encode_block(stages: Sequence[Stage], splats: Splats, level: int = DEFAULT_L
     unpacked = sum(as_array(column).nbytes for own in columns for column in own.values())
     if unpacked > _unpacked_limit(len(splats), len(splats.extras)):
         raise LimitError(f"the stages give {unpacked:,} bytes for {len(splats):,} splats, too many for .spk")
-    return pack_block(columns, len(splats), position_bounds(positions), level)
+    return pack_block(columns, len(splats), position_bounds(positions))
 
 
 def decode_block(stages: Sequence[Stage], schema: Schema, data: np.ndarray, header: Header) -> Splats:

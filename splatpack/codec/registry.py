@@ -15,6 +15,16 @@ S = TypeVar("S", bound=type[Stage])
 
 _BUILT_IN = {
     "adaptive": "adaptive:AdaptiveStage",
+    "alpha": "packed:Alpha",
+    "chunks": "packed:Chunks",
+    "codebook": "vector:Codebook",
+    "extras": "exact:Extras",
+    "half": "scalar:Half",
+    "lossless": "exact:Lossless",
+    "range": "scalar:Range",
+    "sh_bands": "scalar:ShBands",
+    "smallest_three": "packed:SmallestThree",
+    "step": "scalar:Step",
 }
 _registered: dict[str, type[Stage]] = {}
 

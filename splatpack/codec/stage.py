@@ -43,6 +43,10 @@ class Stage:
     id: ClassVar[str]
     keeps_bounds: ClassVar[bool] = False
     """Whether decoded positions always lie within the bounds of the positions given."""
+    reads_sh: ClassVar[bool] = True
+    """Whether `encode` may look at `sh_rest` even when that is not its own attribute."""
+    only: ClassVar[tuple[str, ...]] = ()
+    """If not empty, the stage holds one attribute, which must be one of these."""
 
     attributes: tuple[str, ...] = field(default=(), kw_only=True)
     """The attributes that `decode` yields."""
@@ -70,6 +74,29 @@ class Stage:
         """The heading under which the bytes of a column or table are reported."""
         return "+".join(SECTIONS[name] for name in self.attributes)
 
+    def require(self, condition: bool, rule: str) -> None:
+        """Refuse a setting, in `__post_init__`."""
+        if not condition:
+            raise OptionError(f"stage {self.id!r}: {rule}")
+
+    def check_attributes(self) -> None:
+        fits = not self.only or (len(self.attributes) == 1 and self.attributes[0] in self.only)
+        self.require(fits, f"it holds {' or '.join(self.only)}, not {'+'.join(self.attributes)}")
+
+    @property
+    def row_wise(self) -> bool:
+        """Whether every column has one row a splat, which depends on that splat alone.
+
+        If the stage for SH says so and no stage `reads_sh`, a writer sorts its codes, not the coefficients.
+        """
+        return False
+
+    def place_of(self, attribute: str) -> slice:
+        """Where an attribute lies among the columns of `values`."""
+        widths = [math.prod(attribute_shapes(1, self.sh_degree)[name]) for name in self.attributes]
+        number = self.attributes.index(attribute)
+        return slice(sum(widths[:number]), sum(widths[: number + 1]))
+
     def values(self, block: Splats) -> np.ndarray:
         """This stage's attributes side by side, as a float32 matrix of shape (n, `width`)."""
         arrays = [getattr(block, name) for name in self.attributes]
@@ -79,8 +106,7 @@ class Stage:
     @property
     def width(self) -> int:
         """How many numbers of each splat this stage holds."""
-        shapes = attribute_shapes(1, self.sh_degree)
-        return sum(math.prod(shapes[name]) for name in self.attributes)
+        return self.place_of(self.attributes[-1]).stop
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -94,8 +120,15 @@ class Stage:
     def to_json(self) -> dict[str, Any]:
         return {"id": self.id, "attributes": list(self.attributes), "settings": self.settings}
 
+    def fit_to(self, sample: Splats) -> Columns:
+        """`fit`, called on a copy that knows the sample's SH degree."""
+        unbound = copy.copy(self)
+        unbound.sh_degree = sample.sh_degree
+        return unbound.fit(sample)
+
     def bind(self, tables: Columns, sh_degree: int) -> Self:
         """A copy that is ready to encode and decode the blocks of one file."""
+        self.check_attributes()
         bound = copy.copy(self)
         bound.tables, bound.sh_degree = {name: as_array(v) for name, v in tables.items()}, sh_degree
         bound.prepare()
@@ -106,9 +139,8 @@ class Stage:
         decoded = self.decode(columns, count)
         shapes = attribute_shapes(count, self.sh_degree)
         if not isinstance(decoded, Mapping):
-            edges = np.cumsum([math.prod(shapes[name][1:]) for name in self.attributes])
-            parts = np.split(np.reshape(decoded, (count, self.width)), edges[:-1], axis=1)
-            decoded = dict(zip(self.attributes, parts, strict=True))
+            matrix = np.reshape(decoded, (count, self.width))
+            decoded = {name: matrix[:, self.place_of(name)] for name in self.attributes}
         return {
             name: np.reshape(decoded[name], shapes[name]) if name in shapes else decoded[name]
             for name in self.attributes

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from splatpack.errors import OptionError
+from splatpack.formats.base import WriteReport
 from splatpack.formats.spk_reader import SpkSource
 from splatpack.formats.spk_salvage import salvage
 from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.outputs import Output
 from splatpack.runtime.threads import imap
 from splatpack.source import Source
+
+if TYPE_CHECKING:
+    from splatpack.codec.compose import Codec
 
 
 def open_source(file: InputFile, *, partial: bool = False, box: Any = None) -> Source:
@@ -29,6 +35,31 @@ def open_source(file: InputFile, *, partial: bool = False, box: Any = None) -> S
     if box is not None:
         numbers, rows = _inside(source, numbers, box)
     return source.select(numbers, rows, notes)
+
+
+def write(
+    source: Source,
+    output: Output,
+    *,
+    preset: str | None = None,
+    sh: str | None = None,
+    codec: Codec | Mapping[str, Any] | None = None,
+) -> WriteReport:
+    """Write with a fixed preset ("lossless" unless given) or with a `Codec`, or its JSON.
+
+    `sh` swaps the stage for the higher SH bands: "half", "8bit", "spz", "codebook:K" or "none".
+    """
+    from splatpack.codec.compose import Codec
+    from splatpack.formats.spk_encode import encode_source
+
+    if codec is None:
+        codec = Codec.preset(preset or "lossless")
+    elif preset is not None:
+        raise OptionError("give a preset or a codec, not both")
+    elif not isinstance(codec, Codec):
+        codec = Codec.from_json(codec)
+    settings = {"preset": codec.name, "order": codec.order} | ({"sh": sh} if sh else {})
+    return encode_source(source, output, codec.with_sh(sh), settings)
 
 
 def _inside(source: SpkSource, numbers: list[int], box: Any) -> tuple[list[int], dict[int, np.ndarray]]:

@@ -96,10 +96,16 @@ class SpkSource(FileSource):
                 stages = [stage_from_json(stage) for stage in description.stages]
             except OptionError as error:
                 raise self.file.error(str(error)) from error
+        tables = self.read_tables()
         with self._reading("the record of shared tables"):
-            payload = layout.read_record(self.file, self.tables_offset, layout.TABLES)
-            tables = unpack_columns(payload, 0, description.tables, layout.MAX_TABLE_BYTES)
             return [stage.bind(own, description.sh_degree) for stage, own in zip(stages, tables, strict=True)]
+
+    def read_tables(self) -> list[dict[str, np.ndarray]]:
+        """The shared arrays of each stage."""
+        size = self.body_offset - self.tables_offset
+        with self._reading("the record of shared tables"):
+            payload = layout.read_record(self.file, self.tables_offset, layout.TABLES, size)
+            return unpack_columns(payload, 0, self.description.tables, layout.MAX_TABLE_BYTES)
 
     @property
     def leaves(self) -> np.ndarray:
