@@ -20,7 +20,10 @@ from splatpack.runtime.jit import helper, intrinsic, kernel
 LANES = 16
 
 fused_kernel = kernel(fastmath={"contract"})
-fused_helper = helper(fastmath={"contract"})
+# Numba would count references to array arguments, with atomic instructions in the caller's inner loop.
+# Without that, a helper may not create or return an array.
+_uncounted_helper = helper(_nrt=False)
+fused_helper = helper(fastmath={"contract"}, _nrt=False)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
@@ -272,7 +275,7 @@ def sums(typing: Any, vectors: Any) -> Any:
     return v.FLOATS(vectors), emit
 
 
-@helper
+@_uncounted_helper
 def load_first(array: Any, offset: int, count: int) -> Any:
     """`count` floats from `array.flat[offset]` on, then zeros. Reads nothing past the array's end."""
     if offset + LANES <= array.size:
@@ -285,7 +288,7 @@ def load_first(array: Any, offset: int, count: int) -> Any:
     return where(lane_numbers() < count, values, 0.0)
 
 
-@helper
+@_uncounted_helper
 def store_within(array: Any, offset: int, vector: Any) -> None:
     """As `store`, leaving out the lanes that would fall past the end of a flat array."""
     if offset + LANES <= len(array):

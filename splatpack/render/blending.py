@@ -8,6 +8,7 @@ import numpy as np
 
 from splatpack.kernels.simd import (
     LANES,
+    absolute,
     bits,
     broadcast,
     exp2,
@@ -15,6 +16,7 @@ from splatpack.kernels.simd import (
     fused_kernel,
     lane_numbers,
     load,
+    maximum,
     minimum,
     pop_lowest,
     prefetch,
@@ -33,7 +35,6 @@ from splatpack.render.projection import (
     SLANT_X,
     SLANT_Y,
     SPAN_X,
-    SPAN_Y,
     U,
     V,
 )
@@ -55,15 +56,13 @@ _TO_COME = _MEAN_DEPTH
 
 _CELLS = np.arange(64)
 _CELL_X, _CELL_Y = (_CELLS % 8 * 4).astype(np.float32), (_CELLS // 8 * 4).astype(np.float32)
+_CELL_CENTRES = np.stack([_CELL_X, _CELL_Y]) + np.float32(1.5)
 
+# At 8 * first + last, the mask of the cells in the columns from first to last.
+_IN_COLUMNS = (_CELLS[:, None] // 8 <= _CELLS % 8) & (_CELLS % 8 <= _CELLS[:, None] % 8)
+_COLUMN_MASKS = np.packbits(_IN_COLUMNS, axis=1, bitorder="little").view("<i8").ravel()
 
-def _range_masks(places: np.ndarray) -> np.ndarray:
-    """At 8 * first + last, the mask of the cells whose place lies between the two."""
-    inside = (_CELLS[:, None] // 8 <= places) & (places <= _CELLS[:, None] % 8)
-    return np.packbits(inside, axis=1, bitorder="little").view("<i8").ravel()
-
-
-_COLUMN_MASKS, _ROW_MASKS = _range_masks(_CELLS % 8), _range_masks(_CELLS // 8)
+_BATCH = 96
 
 
 @fused_helper
@@ -73,9 +72,21 @@ def pixel_place(x: int, y: int) -> int:
 
 
 @fused_helper
-def _cells_within(masks: Any, span: float, corner: int) -> int:
-    first, last = cell_range(span)
-    return masks[(max(first - (corner >> 2), 0) * 8 + min(last - (corner >> 2), 7)) & 63]
+def _cells_in_reach(rows: Any, row: int, left: int, top: int) -> int:
+    """A mask of every cell of the tile that a splat's ellipse covers, and of few others."""
+    slant_x, slant_y, fall_y = rows[row, SLANT_X], rows[row, SLANT_Y], rows[row, FALL_Y]
+    dx = load(_CELL_CENTRES, 0) + (np.float32(left) - rows[row, U])
+    dy = load(_CELL_CENTRES, 64) + (np.float32(top) - rows[row, V])
+    s, t = dx * slant_x + dy * slant_y, dy * fall_y
+    # Within a cell, s and t stray from their values at its centre by no more than these.
+    slack_s, slack_t = broadcast(slant_x + abs(slant_y)) * 1.51, broadcast(fall_y) * 1.51
+    reach, cells = broadcast(rows[row, LOG2_ALPHA]) - LOG2_MIN_ALPHA, 0
+    for part in range(4):
+        least_s = maximum(absolute(s + broadcast(slant_y) * (8 * part)) - slack_s, 0.0)
+        least_t = maximum(absolute(t + broadcast(fall_y) * (8 * part)) - slack_t, 0.0)
+        cells |= bits(least_s * least_s + least_t * least_t <= reach) << part * LANES
+    first, last = cell_range(rows[row, SPAN_X])
+    return cells & _COLUMN_MASKS[(max(first - (left >> 2), 0) * 8 + min(last - (left >> 2), 7)) & 63]
 
 
 @fused_helper
@@ -92,7 +103,7 @@ def tile_shape(rows: Any, row: int, left: int, top: int) -> Any:
 def cell_opacity(shape: Any, cell: int, clear: Any) -> Any:
     """A splat's opacity over a cell, where it counts, and s and t there."""
     s, t, slant_x, slant_y, fall_y, peak = shape
-    s, t = s + slant_x * _CELL_X[cell] + slant_y * _CELL_Y[cell], t + fall_y * _CELL_Y[cell]
+    s, t = slant_x * _CELL_X[cell] + (slant_y * _CELL_Y[cell] + s), t + fall_y * _CELL_Y[cell]
     power = peak - s * s - t * t
     counts = (power >= LOG2_MIN_ALPHA) & (clear >= MIN_TRANSMITTANCE)
     return where(counts, minimum(exp2(power), MAX_ALPHA), 0.0), counts, s, t
@@ -114,7 +125,7 @@ def blend_tiles(
     for tile in range(first, last):
         left, top = tile % across * TILE, tile // across * TILE
         columns, lines = min(TILE, width - left), min(TILE, height - top)
-        zero, unfinished = broadcast(0.0), 0
+        zero = broadcast(0.0)
         for cell in range(64):
             x, y = (lane_numbers() & 3) + (cell & 7) * 4, (lane_numbers() >> 2) + (cell >> 3) * 4
             clear = where((x < columns) & (y < lines), 1.0, 0.0)
@@ -126,39 +137,43 @@ def blend_tiles(
                 for channel in range(3):
                     state[at + channel * LANES] = image[top + y, left + x, channel]
 
-        kept, stop, next_check = starts[tile], starts[tile + 1], 0
-        for n in range(starts[tile], stop):
-            if n >= next_check:
-                unfinished, next_check = 0, n + 64
-                for cell in range(64):
-                    unfinished |= (bits(load(state, cell * _CELL + _CLEAR) >= MIN_TRANSMITTANCE) != 0) << cell
-                if not unfinished:
-                    break
-            prefetch(rows, (entries[np.uint64(min(n + 12, stop - 1))] & ROW_MASK) * LANES)
-            row = entries[np.uint64(n)] & ROW_MASK
-            cells = unfinished & _cells_within(_COLUMN_MASKS, rows[row, SPAN_X], left)
-            cells &= _cells_within(_ROW_MASKS, rows[row, SPAN_Y], top)
-            if not cells:
-                continue
-            shape, coloured = tile_shape(rows, row, left, top), 0
-            red, green, blue = rows[row, COLOUR], rows[row, COLOUR + 1], rows[row, COLOUR + 2]
-            while cells:
-                cell, cells = pop_lowest(cells)
-                at = cell * _CELL
-                clear = load(state, at + _CLEAR)
-                alpha, counts, _, _ = cell_opacity(shape, cell, clear)
-                weight = alpha * clear
-                coloured |= (bits(counts) != 0) << cell
-                store(state, at + _RED, load(state, at + _RED) + weight * red)
-                store(state, at + _GREEN, load(state, at + _GREEN) + weight * green)
-                store(state, at + _BLUE, load(state, at + _BLUE) + weight * blue)
-                store(state, at + _CLEAR, clear - weight)
-                if with_depth:
-                    depth = rows[row, DEPTH]
-                    median = where(counts & (clear > 0.5), depth, load(state, at + _MEDIAN_DEPTH))
-                    store(state, at + _MEAN_DEPTH, (load(state, at + _MEAN_DEPTH) + weight * depth, median))
-            entries[np.uint64(kept)], touched[np.uint64(kept)] = row, coloured
-            kept += coloured != 0
+        kept, stop = starts[tile], starts[tile + 1]
+        for batch in range(starts[tile], stop, _BATCH):
+            unfinished = 0
+            for cell in range(64):
+                unfinished |= (bits(load(state, cell * _CELL + _CLEAR) >= MIN_TRANSMITTANCE) != 0) << cell
+            if not unfinished:
+                break
+            # Choosing a batch's cells ahead, without a branch, hides both its latency and the cache misses.
+            begin = end = np.uint64(kept)
+            for n in range(batch, min(batch + _BATCH, stop)):
+                prefetch(rows, (entries[np.uint64(min(n + 24, stop - 1))] & ROW_MASK) * LANES)
+                row = entries[np.uint64(n)] & ROW_MASK
+                cells = unfinished & _cells_in_reach(rows, row, left, top)
+                entries[end], touched[end] = row, cells
+                end += np.uint64(cells != 0)
+            for m in range(begin, end):
+                row, cells = entries[m] & ROW_MASK, touched[m]
+                shape, coloured = tile_shape(rows, row, left, top), 0
+                red, green, blue = rows[row, COLOUR], rows[row, COLOUR + 1], rows[row, COLOUR + 2]
+                while cells:
+                    cell, cells = pop_lowest(cells)
+                    at = cell * _CELL
+                    clear = load(state, at + _CLEAR)
+                    alpha, counts, _, _ = cell_opacity(shape, cell, clear)
+                    weight = alpha * clear
+                    coloured |= (bits(counts) != 0) << cell
+                    store(state, at + _RED, load(state, at + _RED) + weight * red)
+                    store(state, at + _GREEN, load(state, at + _GREEN) + weight * green)
+                    store(state, at + _BLUE, load(state, at + _BLUE) + weight * blue)
+                    store(state, at + _CLEAR, clear - weight)
+                    if with_depth:
+                        depth = rows[row, DEPTH]
+                        mean = load(state, at + _MEAN_DEPTH) + weight * depth
+                        median = where(counts & (clear > 0.5), depth, load(state, at + _MEDIAN_DEPTH))
+                        store(state, at + _MEAN_DEPTH, (mean, median))
+                entries[np.uint64(kept)], touched[np.uint64(kept)] = row, coloured
+                kept += coloured != 0
         stops[tile] = kept
         for n in range(starts[tile], kept):
             drawn[entries[n] & ROW_MASK] = True
