@@ -99,6 +99,28 @@ class Splats:
         return cls(**arrays, meta=meta or Metadata())
 
     @classmethod
+    def from_arrays(cls, *, activated: bool, meta: Metadata | None = None, **arrays: Any) -> Splats:
+        """A scene from copies of arrays, or CPU tensors, in gsplat's layout.
+
+        Give `means`, `quats`, `scales` and `opacities`, then either `sh0` (n, 1, 3) and optionally `shN`
+        (n, k, 3), or `colors`: RGB in 0..1 as (n, 3), or all SH as (n, k + 1, 3). With `activated`, scales
+        are lengths and opacities lie in 0..1; without, they are a trainer's logs and logits.
+        """
+        from splatpack.arrays import from_gsplat
+
+        return from_gsplat(arrays, activated, meta or Metadata())
+
+    def to_arrays(self, *, activated: bool) -> dict[str, np.ndarray]:
+        """New float32 arrays in gsplat's layout, with `means` relative to `meta.origin`.
+
+        Without `activated` these are its trainer's parameters: `means`, `quats`, `scales`, `opacities`,
+        `sh0` and `shN`. With it they are the arguments of its `rasterization`, SH being in `colors`.
+        """
+        from splatpack.arrays import to_gsplat
+
+        return to_gsplat(self, activated)
+
+    @classmethod
     def concatenate(cls, blocks: Sequence[Splats]) -> Splats:
         """Join one or more blocks of one scene: same SH degree, extra columns and metadata."""
         first = blocks[0]

@@ -10,7 +10,7 @@ from typing import Any
 from splatpack.codec.blocks import MAX_BLOCK_SPLATS, Block, encode_block
 from splatpack.codec.columns import Columns
 from splatpack.codec.orders import ORDERS
-from splatpack.codec.registry import stage_from_json
+from splatpack.codec.registry import stage_from_json, stage_ids
 from splatpack.codec.stage import SECTIONS, Stage
 from splatpack.errors import OptionError
 from splatpack.scene import ATTRIBUTES, Splats
@@ -40,6 +40,8 @@ class Codec:
             raise OptionError(f"the stages must hold each of {', '.join(ATTRIBUTES)} once, not {held}")
         for stage in self.stages:
             stage.check_attributes()
+            if stage.id not in stage_ids(plugins=False) and stage.id not in stage_ids():
+                raise OptionError(f"no file with stage {stage.id!r} could be read: use @register_stage on it")
         if not isinstance(self.order, str) or self.order not in ORDERS:
             raise OptionError(f"there is no order named {self.order!r}; choose from {', '.join(ORDERS)}")
         if type(self.block_splats) is not int or not 1 <= self.block_splats <= MAX_BLOCK_SPLATS:

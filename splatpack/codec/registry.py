@@ -42,9 +42,14 @@ def register_stage(stage: S) -> S:
     return stage
 
 
-def stage_ids() -> list[str]:
-    """Every stage that can be used here."""
-    return sorted({*_BUILT_IN, *_registered, *_entry_points().names})
+def stage_ids(plugins: bool = True) -> list[str]:
+    """Every stage that can be used here. Looking through the installed packages for `plugins` is slow."""
+    return sorted({*_BUILT_IN, *_registered, *(_entry_points().names if plugins else ())})
+
+
+def added_stages() -> list[type[Stage]]:
+    """The stages that were registered in this process."""
+    return list(_registered.values())
 
 
 def stage_class(stage_id: str) -> type[Stage]:
