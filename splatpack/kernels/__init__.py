@@ -6,7 +6,9 @@ __all__, __getattr__, __dir__ = lazy_exports(
     __name__,
     {
         "affine": ["AffineTransform"],
-        "kmeans": ["nearest_centre"],
+        "clustering": ["kmeans", "nearest_centre"],
+        "centre_search": ["CentreIndex"],
+        "levels": ["fit_levels", "nearest_level"],
         "appearance": [
             "dequantize_alpha",
             "dequantize_colours",

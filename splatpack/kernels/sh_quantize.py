@@ -91,7 +91,7 @@ def sh_codebook(
     sh_rest: np.ndarray, size: int, weights: np.ndarray | None = None, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """A weighted k-means codebook of at most `size` entries, (entries, 3, k), and (n,) uint16 labels."""
-    from splatpack.kernels.kmeans import kmeans, nearest_centre
+    from splatpack.kernels.clustering import kmeans, nearest_centre
 
     sh_rest = _as_sh(sh_rest)
     check_range("size", size, 1, MAX_CODEBOOK)

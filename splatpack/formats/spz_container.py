@@ -1,0 +1,186 @@
+"""Reads the two SPZ containers, one gzip member or a zstd frame for each stream, without unpacking them whole."""
+
+from __future__ import annotations
+
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import IO, Any
+
+import numpy as np
+
+from splatpack.formats import spz_layout as spz
+from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.scratch import scratch_file
+
+MAX_EXTENSION_BYTES = 1 << 26
+MAX_EXTENSIONS = 1 << 12
+
+_PIECE = 1 << 20
+_SPOOL_IN_MEMORY = 1 << 26
+
+
+class _Stream:
+    """Exact reads from a decompressor, whose faults become `FormatError`."""
+
+    def __init__(self, file: InputFile, reader: Any, faults: tuple[type[Exception], ...] = ()) -> None:
+        self._file, self._reader, self._faults = file, reader, faults
+
+    def read_some(self, length: int) -> bytes:
+        try:
+            return self._reader.read(length)
+        except EOFError:
+            raise self._file.error("cut short in its compressed data") from None
+        except self._faults as error:
+            raise self._file.error(f"has damaged compressed data ({error})") from None
+
+    def read(self, length: int) -> bytes:
+        data = self.read_some(length)
+        if len(data) < length:
+            raise self._file.error("cut short: it holds fewer splats than its header promises")
+        return data
+
+    def pieces(self, length: int) -> Iterator[bytes]:
+        return (self.read(min(_PIECE, length - done)) for done in range(0, length, _PIECE))
+
+
+class SpzContainer:
+    """The checked header of the SPZ data in a range of a file, and its streams."""
+
+    def __init__(self, file: InputFile, offset: int, length: int) -> None:
+        self._file, self._offset, self._length = file, offset, length
+        body = self._open_body()
+        head = body.read_some(spz.HEADER.size)
+        if len(head) < spz.HEADER.size or not head.startswith(spz.MAGIC):
+            cut = spz.MAGIC.startswith(head[:4])
+            raise file.error(
+                "cut short in its header" if cut else "is not SPZ; if it is a gzip archive, unpack it"
+            )
+        _, self.version, self.count, self.sh_degree, self.fractional_bits, self.flags, streams = (
+            spz.HEADER.unpack(head)
+        )
+        if not 1 <= self.version <= 4:
+            raise file.error(f"is SPZ version {self.version}; splatpack reads versions 1 to 4")
+        if (
+            self.sh_degree > 4
+            or self.count > spz.MAX_COUNT
+            or (self.version > 1 and self.fractional_bits > 30)
+        ):
+            raise file.error("has an impossible splat count, SH degree or position format in its header")
+        self.widths = spz.stream_widths(self.version, self.sh_degree)
+        self._raw_bytes = self.count * sum(self.widths.values())
+        if spz.is_bomb(self._raw_bytes, length):
+            raise file.error(
+                f"promises {self.count:,} splats in {length:,} bytes: cut short, or a decompression bomb"
+            )
+        self.leaves: np.ndarray | None = None
+        """Which rows are not the merged parents of Spark's level-of-detail tree."""
+        self.extensions: dict[int, bytes] = {}
+        if self.version == 4:
+            self._read_table(streams)
+        elif self.flags & (spz.HAS_EXTENSIONS | spz.LOD_TREE):
+            for _ in body.pieces(self._raw_bytes):
+                pass
+            self._parse_extensions(self._read_tail(body))
+
+    def _range(self, start: int, length: int) -> IO[bytes]:
+        if start + length > self._length:
+            raise self._file.error(f"cut short: needs {start + length:,} bytes, has {self._length:,}")
+        return self._file.stream(self._offset + start, length)
+
+    def _open_body(self) -> _Stream:
+        stored = self._range(0, self._length)
+        self._gzipped = stored.read(2) == b"\x1f\x8b"
+        stored.seek(0)
+        if not self._gzipped:
+            return _Stream(self._file, stored)
+        from isal import igzip, isal_zlib
+
+        return _Stream(self._file, igzip.open(stored), (igzip.BadGzipFile, isal_zlib.error, zlib.error))
+
+    def _read_table(self, streams: int) -> None:
+        if self._gzipped or self.flags & spz.LOD_TREE:
+            raise self._file.error(
+                "is SPZ version 4 inside gzip or with a level-of-detail tree: not supported"
+            )
+        header_end = spz.HEADER.size + spz.V4_TAIL.size
+        (table_at,) = spz.V4_TAIL.unpack(self._range(spz.HEADER.size, spz.V4_TAIL.size).read())
+        if not header_end <= table_at <= MAX_EXTENSION_BYTES:
+            raise self._file.error(f"has its table of streams at the impossible offset {table_at:,}")
+        if self.flags & spz.HAS_EXTENSIONS:
+            self._parse_extensions(self._range(header_end, table_at - header_end).read())
+        table = self._range(table_at, streams * spz.STREAM_SIZES.size).read()
+        start, self._frames, raw_sizes = table_at + len(table), [], []
+        for stored, raw in spz.STREAM_SIZES.iter_unpack(table):
+            if raw:
+                self._frames.append((start, stored))
+                raw_sizes.append(raw)
+            start += stored
+        self._range(start, 0)
+        if raw_sizes != [self.count * width for width in self.widths.values() if self.count]:
+            raise self._file.error(f"has streams whose sizes do not fit {self.count:,} splats")
+
+    def _read_tail(self, body: _Stream) -> bytes:
+        """What follows the splats of versions 1 to 3. Reaching the end also checks the gzip checksum."""
+        if self.flags & spz.LOD_TREE:
+            childless = [np.frombuffer(piece, "<u2") == 0 for piece in body.pieces(2 * self.count)]
+            self.leaves = np.concatenate([np.empty(0, bool), *childless])
+            for _ in body.pieces(4 * self.count):
+                pass
+        limit = MAX_EXTENSION_BYTES if self.flags & spz.HAS_EXTENSIONS else _PIECE
+        if len(tail := body.read_some(limit + 1)) > limit:
+            raise self._file.error(
+                f"has over {limit >> 20} MiB after its splats: damaged, or a decompression bomb"
+            )
+        return tail if self.flags & spz.HAS_EXTENSIONS else b""
+
+    def _parse_extensions(self, data: bytes) -> None:
+        at = 0
+        for _ in range(MAX_EXTENSIONS):
+            if at == len(data):
+                return
+            kind, length = spz.EXTENSION.unpack(data[at : at + 8].ljust(8, b"\xff"))
+            at += spz.EXTENSION.size + length
+            if at > len(data):
+                raise self._file.error("cut short in its extension records")
+            self.extensions[kind] = data[at - length : at][:64]
+        raise self._file.error(f"has {MAX_EXTENSIONS:,} or more extension records")
+
+    def blocks(self, rows: int) -> Iterator[dict[str, np.ndarray]]:
+        """The (n, width) bytes of each stream, `rows` splats at a time."""
+        if not self.count and self.version == 4:
+            return
+        with ExitStack() as stack:
+            streams = self._zstd_streams() if self.version == 4 else self._gzip_streams(stack)
+            for start in range(0, self.count, rows):
+                count = min(rows, self.count - start)
+                # The kernels are compiled for writable arrays.
+                yield {
+                    name: np.frombuffer(bytearray(stream.read(count * width)), np.uint8).reshape(count, width)
+                    for stream, (name, width) in zip(streams, self.widths.items(), strict=True)
+                }
+            if self.version < 4:
+                self._read_tail(streams[-1])
+            elif any(stream.read_some(1) for stream in streams):
+                raise self._file.error(
+                    "has more data than its header promises: damaged, or a decompression bomb"
+                )
+
+    def _zstd_streams(self) -> list[_Stream]:
+        import zstandard
+
+        readers = [zstandard.ZstdDecompressor().stream_reader(self._range(*frame)) for frame in self._frames]
+        return [_Stream(self._file, reader, (zstandard.ZstdError,)) for reader in readers]
+
+    def _gzip_streams(self, stack: ExitStack) -> list[_Stream]:
+        """The streams lie one after another, so all but the last are unpacked first and set aside."""
+        body, streams = self._open_body(), []
+        body.read(spz.HEADER.size)
+        sizes = [self.count * width for width in self.widths.values()][:-1]
+        for size in sizes:
+            spool = stack.enter_context(scratch_file() if sum(sizes) > _SPOOL_IN_MEMORY else io.BytesIO())
+            spool.writelines(body.pieces(size))
+            spool.seek(0)
+            streams.append(_Stream(self._file, spool))
+        return [*streams, body]

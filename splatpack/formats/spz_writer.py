@@ -1,0 +1,211 @@
+"""Writes SPZ versions 2 to 4."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from splatpack.errors import LimitError, OptionError
+from splatpack.formats import spz_layout as spz
+from splatpack.formats.base import WriteReport
+from splatpack.formats.losses import Losses, position_tolerance
+from splatpack.formats.records import RecordLayout, collect
+from splatpack.formats.spz_packing import Part, write_gzip, write_zstd
+from splatpack.formats.spz_values import FIXED_MAX, pack_first_three, pack_fixed
+from splatpack.kernels.appearance import LOG_SCALE_RANGE, quantize_alpha
+from splatpack.kernels.checks import check_range
+from splatpack.kernels.morton import MortonGrid
+from splatpack.kernels.ranges import quantize_counting
+from splatpack.kernels.rotation import pack_rotations
+from splatpack.kernels.sh_quantize import pack_spz_sh_counting
+from splatpack.runtime.outputs import Output
+from splatpack.runtime.progress import task
+from splatpack.runtime.spill import RecordTable
+from splatpack.scene import SH_COEFFICIENTS, Splats
+from splatpack.source import Source
+
+_USUAL_FRACTIONAL_BITS = 12
+_PART_ROWS = 1 << 15
+_WRITABLE_AXES = [name for name in spz.AXES if name not in ("LFD", "RFD", "LBU", "RBU")]
+"""The reference library mixes the other four up."""
+
+
+def write(
+    source: Source,
+    output: Output,
+    *,
+    version: int = 4,
+    sh_bits: int | tuple[int, int] = (5, 4),
+    fractional_bits: int | None = None,
+    axes: str | None = None,
+    effort: int | None = None,
+    order: str = "morton",
+) -> WriteReport:
+    """Write a source as SPZ.
+
+    `sh_bits` is 1 to 8, for all bands or for band 1 and the rest. Positions take steps of
+    2^-`fractional_bits`: 12, unless the scene needs more range or more detail. `axes`, such as "RUB", turns
+    the scene and tags the file. `effort` is a zstd level for version 4 and a zlib level before it; None is
+    the fastest. `order` is "morton", which packs smaller, or "keep".
+    """
+    check_range("the SPZ version", version, 2, 4)
+    bits = _check_options(version, sh_bits, fractional_bits, effort, order)
+    header, axes = source.header, axes and axes.upper()
+    if axes is not None and axes not in _WRITABLE_AXES:
+        raise OptionError(f"SPZ axes must be one of {', '.join(_WRITABLE_AXES)}, not {axes!r}")
+    if header.count > spz.MAX_COUNT:
+        raise LimitError(f"{source.name}: has {header.count:,} splats; SPZ holds {spz.MAX_COUNT:,}")
+    losses = Losses(source, "SPZ", modes=("antialiased",), keeps=("axes",) if axes else ())
+    turn = axes_turn(header.meta.axes or "RDF", axes) if axes else None
+    encoder = _Encoder(losses, version, bits, turn)
+    with RecordTable(encoder.layout.width, header.count) as table:
+        collect(source, encoder.pack, table)
+        notes = encoder.choose_fractional_bits(table.sample(2048), fractional_bits)
+        count, widths = table.count, spz.stream_widths(version, header.sh_degree)
+        flags = spz.ANTIALIASED * (header.meta.mode == "antialiased") | spz.HAS_EXTENSIONS * bool(axes)
+        fields = spz.MAGIC, version, count, header.sh_degree, encoder.fractional_bits, flags
+        extension = struct.pack("<III", spz.AXES_EXTENSION, 4, spz.AXES.index(axes) + 1) if axes else b""
+        parts = encoder.parts(table, order)
+        if version == 4:
+            raw_sizes = {name: count * width for name, width in widths.items() if count}
+            table_at = spz.HEADER.size + spz.V4_TAIL.size + len(extension)
+            head = spz.HEADER.pack(*fields, len(raw_sizes)) + spz.V4_TAIL.pack(table_at) + extension
+            sections = write_zstd(output.file, head, raw_sizes, parts, effort)
+        else:
+            sections = write_gzip(output.file, spz.HEADER.pack(*fields, 0), extension, widths, parts, effort)
+    size = output.file.tell()
+    if spz.is_bomb(count * sum(widths.values()), size):
+        raise LimitError(f"{source.name}: its splats are so alike that readers would take the SPZ for a bomb")
+    return WriteReport(count, {**sections, "other": size - sum(sections.values())}, notes + losses.notes())
+
+
+def _check_options(
+    version: int, sh_bits: int | tuple[int, int], fractional_bits: int | None, effort: int | None, order: str
+) -> tuple[int, int]:
+    if order not in ("morton", "keep"):
+        raise OptionError(f"order must be morton or keep, not {order!r}")
+    if fractional_bits is not None:
+        check_range("fractional_bits", fractional_bits, 1, 23)
+    if effort is not None:
+        check_range("effort", effort, 1, 22 if version == 4 else 9)
+    bits = np.atleast_1d(sh_bits).tolist()
+    if len(bits) not in (1, 2):
+        raise OptionError(f"sh_bits must be one number or two, not {sh_bits!r}")
+    for width in bits:
+        check_range("sh_bits", width, 1, 8)
+    return bits[0], bits[-1]
+
+
+def axes_turn(source: str, target: str) -> Callable[[Splats], Splats] | None:
+    """A function that takes a block from one set of axes to another; None where they are the same."""
+    if source.upper() == target:
+        return None
+    from splatpack.kernels.affine import AffineTransform
+    from splatpack.kernels.sh_rotation import axes_matrix
+
+    affine = AffineTransform(axes_matrix(source, target))
+    names = ("positions", "log_scales", "rotations", "sh_rest")
+    return lambda block: block.replace(
+        **dict(zip(names, affine(*(getattr(block, name) for name in names)), strict=True))
+    )
+
+
+class _Encoder:
+    """Positions and scales wait as floats until the whole scene has shown what range it needs."""
+
+    def __init__(
+        self, losses: Losses, version: int, sh_bits: tuple[int, int], turn: Callable[[Splats], Splats] | None
+    ) -> None:
+        self._losses, self._version, self._sh_bits, self._turn = losses, version, sh_bits, turn
+        self._reaches = [0.0]
+        self.fractional_bits = _USUAL_FRACTIONAL_BITS
+        self.layout = RecordLayout(
+            positions=("f4", 3),
+            scales=("f4", 3),
+            opacity=("u1", 1),
+            colour=("u1", 3),
+            rotations=("u1", 4 if version > 2 else 3),
+            sh=("u1", 3 * SH_COEFFICIENTS[losses.sh_degree]),
+        )
+
+    def pack(self, block: Splats) -> np.ndarray:
+        block = self._losses.clean(block)
+        block = self._turn(block) if self._turn else block
+        self._reaches.append(float(np.abs(block.positions).max(initial=0)))
+        colour, clipped = quantize_counting(block.sh_dc, *spz.COLOUR_RANGE)
+        self._losses.clip("colour values to -0.44..1.44", clipped)
+        sh, clipped = pack_spz_sh_counting(block.sh_rest, self._sh_bits)
+        self._losses.clip("SH values to ±1", clipped)
+        if self._version > 2:
+            rotations = pack_rotations(block.rotations, "spz").view(np.uint8)
+        else:
+            rotations = pack_first_three(block.rotations)
+        return self.layout.pack(
+            positions=block.positions,
+            scales=block.log_scales,
+            opacity=quantize_alpha(block.opacities),
+            colour=colour,
+            rotations=rotations,
+            sh=sh,
+        )
+
+    def choose_fractional_bits(self, sample: np.ndarray, asked: int | None) -> list[str]:
+        """Range gives way to detail: if only a few splats lie too far out for both, they are drawn in."""
+        distances = np.sort(np.abs(self.layout.get(sample, "positions")).max(axis=1, initial=0))
+        bulk = float(distances[len(distances) * 98 // 100]) if len(distances) else 0.0
+        bits = asked
+        if bits is None:
+            tolerance = min(position_tolerance(self.layout.get(sample, "scales")), 0.5)
+            needed = min(math.ceil(-math.log2(max(tolerance, 1e-9))), 21)
+            bits = _USUAL_FRACTIONAL_BITS if needed <= _USUAL_FRACTIONAL_BITS else needed + 2
+            if needed > _USUAL_FRACTIONAL_BITS and _bits_that_reach(bulk) >= _USUAL_FRACTIONAL_BITS:
+                needed = min(needed, _bits_that_reach(bulk))
+            bits = max(needed, min(bits, _bits_that_reach(max(self._reaches))))
+        if bits > _bits_that_reach(bulk):
+            raise self._losses.too_far(bulk)
+        self.fractional_bits = bits
+        if asked is None and bits < _USUAL_FRACTIONAL_BITS:
+            return [
+                f"Positions take steps of {2.0**-bits:.2g}, not the usual 0.00024, to reach the farthest."
+            ]
+        return []
+
+    def parts(self, table: RecordTable, order: str) -> Iterator[Part]:
+        # Cells that line up with the bytes of the fixed-point numbers give neighbours the same high bytes.
+        grid = MortonGrid((0.0, 0.0, 0.0), 2.0 ** (22 - self.fractional_bits))
+        if order == "keep":
+            parts = table.parts(_PART_ROWS)
+        else:
+            parts = table.sorted_parts(lambda rows: grid.keys(self.layout.get(rows, "positions")), _PART_ROWS)
+        with task("Writing SPZ", -(-table.count // _PART_ROWS)) as advance:
+            for part in parts:
+                yield partial(self._streams, part)
+                advance(1)
+
+    def _streams(self, part: Callable[[], np.ndarray]) -> dict[str, np.ndarray]:
+        records = part()
+        names = spz.stream_widths(self._version, self._losses.sh_degree)
+        streams = {name: self.layout.get(records, name) for name in names}
+        positions, scales = streams["positions"], streams["scales"]
+        limit = FIXED_MAX * 2.0**-self.fractional_bits
+        if max(self._reaches) > limit:
+            # Shrinking a splat as it comes nearer keeps its look from the middle of the scene.
+            excess = np.maximum(np.abs(positions).max(axis=1, keepdims=True) / np.float64(limit), 1)
+            positions /= excess
+            scales -= np.log(excess)
+            what = f"far splats to ±{limit:,.6g} units, shrinking them to look the same from the origin"
+            self._losses.clip(what, np.count_nonzero(excess > 1))
+        streams["positions"] = pack_fixed(positions, self.fractional_bits)
+        streams["scales"], clipped = quantize_counting(scales, *LOG_SCALE_RANGE)
+        self._losses.clip(
+            "log scales to -10..5.94", clipped and clipped - np.count_nonzero(scales == -np.inf)
+        )
+        return streams
+
+
+def _bits_that_reach(distance: float) -> int:
+    return math.floor(math.log2(FIXED_MAX / max(distance, 1e-9)))
