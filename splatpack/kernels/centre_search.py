@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from splatpack.errors import OptionError
-from splatpack.kernels.simd import LANES, aligned_zeros, broadcast, load, minimum, store, where
-from splatpack.runtime.jit import helper, kernel
+from splatpack.kernels.simd import LANES, aligned_zeros, broadcast, fused_kernel, load, minimum, store, where
+from splatpack.runtime.jit import helper
 from splatpack.runtime.threads import parallel_map, split_rows
 
 _TILE = 2 * LANES
@@ -140,7 +140,7 @@ def _better(scores: Any, centre: int, best: Any, winners: Any) -> tuple[Any, Any
     return minimum(scores, best), where(scores < best, centre, winners)
 
 
-@kernel(fastmath={"contract"})
+@fused_kernel
 def _search(
     points: np.ndarray,
     rows: np.ndarray,
@@ -189,7 +189,7 @@ def _search(
         done += filled
 
 
-@kernel(fastmath={"contract"})
+@fused_kernel
 def _margins(tile: np.ndarray, centres: np.ndarray, at_home: np.ndarray, margins: np.ndarray) -> None:
     """Half of how much farther, squared, each centre is from each of up to 16 cells than from its own."""
     width = np.uint64(centres.shape[1])

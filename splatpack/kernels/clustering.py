@@ -72,6 +72,31 @@ def nearest_centre(points: np.ndarray, centres: np.ndarray, exact: bool = False)
     return CentreIndex(centres, exact=exact).search(points)
 
 
+class Totals:
+    """Running sums over the points of each cluster: one of Lloyd's rounds, a block at a time."""
+
+    def __init__(self, centres: np.ndarray) -> None:
+        self._centres = centres
+        self._shifts, self._totals = np.zeros(centres.shape), np.zeros((len(centres), 3))
+        self.farthest = np.zeros(len(centres), np.int64)
+        """The row of each cluster's costliest point."""
+
+    def add(self, points: np.ndarray, rows: np.ndarray, weights: np.ndarray, labels: np.ndarray) -> None:
+        """Count `points[rows]`, with their float64 weights and int32 labels. Nothing is checked."""
+        _accumulate(points, rows, weights, labels, self._centres, self._shifts, self._totals, self.farthest)
+
+    @property
+    def used(self) -> np.ndarray:
+        return self._totals[:, 0] > 0
+
+    def means(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean, the weight and the weighted squared error about that mean, of each `used` cluster."""
+        mass, errors, _ = self._totals[self.used].T
+        shifts = self._shifts[self.used] / mass[:, None]
+        errors = np.maximum(errors - mass * np.einsum("ij,ij->i", shifts, shifts), 0)
+        return (self._centres[self.used] + shifts).astype(np.float32), mass, errors
+
+
 class _Sample:
     """Nested samples of the points, whose weights are unbiased for the whole."""
 
@@ -110,15 +135,10 @@ class _Clusters:
             if round_:
                 index = CentreIndex(self.centres, effort=0.5, like=index)
             labels = index.search_cells(sample.points, rows, cells)
-            shifts, totals = np.zeros(self.centres.shape), np.zeros((len(self), 3))
-            farthest = np.zeros(len(self), np.int64)
-            _accumulate(sample.points, rows, weights, labels, self.centres, shifts, totals, farthest)
-            used = totals[:, 0] > 0
-            mass = totals[used, 0]
-            shifts = shifts[used] / mass[:, None]
-            self.centres = (self.centres[used] + shifts).astype(np.float32)
-        self._errors = np.maximum(totals[used, 1] - mass * np.einsum("ij,ij->i", shifts, shifts), 0)
-        self._offsets = sample.points[farthest[used]] - self.centres
+            totals = Totals(self.centres)
+            totals.add(sample.points, rows, weights, labels)
+            self.centres, mass, self._errors = totals.means()
+        self._offsets = sample.points[totals.farthest[totals.used]] - self.centres
         self._errors[~self._offsets.any(axis=1)] = 0
         self.error = float(self._errors.sum() / mass.sum())
 
