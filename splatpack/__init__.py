@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 __all__, __getattr__, __dir__ = lazy_exports(
     __name__,
     {
+        "api": ["read", "write", "open", "convert", "compress", "decompress", "info"],
         "errors": ["SplatpackError", "FormatError", "LimitError", "OptionError", "OutputError"],
         "render.camera": ["Camera"],
         "render.renderer": ["Renderer"],

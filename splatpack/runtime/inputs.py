@@ -43,6 +43,8 @@ class InputFile:
             if isinstance(error, OSError) and not isinstance(error, SplatpackError):
                 raise self.error(error.strerror or str(error)) from error
             raise
+        self.family = {self.name: self.size}
+        """The size of this file and of each one opened through `sibling` so far, by name."""
 
     def _open(self, location: Any) -> None:
         if self.path is not None and is_url(self.path):
@@ -148,7 +150,10 @@ class InputFile:
                 raise self.error(f"names {relative!r}, a link that leads outside its folder")
             if os.path.exists(target) and not os.path.isfile(target):
                 raise self.error(f"names {relative!r}, which is not a regular file")
-        return InputFile(target)
+        opened = InputFile(target)
+        self.family |= opened.family
+        opened.family = self.family
+        return opened
 
     def close(self) -> None:
         self._owned.close()

@@ -12,7 +12,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from splatpack.runtime.resources import thread_count
@@ -40,12 +40,16 @@ def imap(function: Callable[[T], R], items: Iterable[T], ahead: int | None = Non
     if threads == 1 or ahead == 1:
         yield from map(function, items)
         return
-    pool = _pool(os.getpid(), threads)
+    yield from run_in_order(_pool(os.getpid(), threads), function, items, ahead or 2 * threads)
+
+
+def run_in_order(pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+    """`imap` on a given pool. Each call sees the caller's resources and listener."""
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(contextvars.copy_context().run, function, item))
-            if len(pending) >= (ahead or 2 * threads):
+            if len(pending) >= ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,0 +1,189 @@
+"""The functions that `splatpack` exports. Wherever a location is taken, it is a path, a URL or a binary file.
+
+Those that write also take `threads`, `memory`, `scratch` and `scheduler`, as `splatpack.resources` does.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from splatpack.edit.settings import Edits
+from splatpack.errors import OptionError
+from splatpack.formats.registry import open_source
+from splatpack.pipeline.convert import convert_input, default_output
+from splatpack.pipeline.reports import CompressReport, ConvertReport
+from splatpack.pipeline.scenes import Input, Scene, as_source, locate
+from splatpack.pipeline.settings import CompressSettings
+from splatpack.pipeline.trainers import find_cameras
+from splatpack.runtime.locations import Location
+from splatpack.runtime.progress import note
+from splatpack.runtime.resources import parse_size, resources
+from splatpack.scene import Splats
+from splatpack.source import Source
+
+if TYPE_CHECKING:
+    from splatpack.pipeline.info import InfoReport
+    from splatpack.render.camera import Camera
+
+__all__ = ["as_source", "compress", "convert", "decompress", "info", "open", "read", "write"]
+
+
+def open(location: Location, format: str | None = None, **options: Any) -> Source:
+    """Read a scene's header, and leave its splats to `.blocks()`. Use in `with`.
+
+    The format is told from the content. `options` are those of the format's reader.
+    """
+    return open_source(locate(location), format, **options)
+
+
+def read(location: Location, format: str | None = None, **options: Any) -> Splats:
+    """A whole scene, in memory. See `open`."""
+    with _limited(options), open(location, format, **options) as source:
+        return source.read()
+
+
+def write(
+    location: Location,
+    scene: Splats | Source,
+    format: str | None = None,
+    *,
+    force: bool = False,
+    **options: Any,
+) -> ConvertReport:
+    """Write every splat, in the format that the name's ending stands for. `options` go to its writer.
+
+    The file appears whole or not at all, and replaces another only with `force`.
+    """
+    if not isinstance(scene, Splats | Source):
+        raise OptionError("write takes the location first, then the scene; convert goes from file to file")
+    return convert(scene, location, format=format, force=force, **options)
+
+
+def convert(
+    scenes: Scene | Sequence[Scene],
+    output: Location,
+    *,
+    edits: Edits | None = None,
+    format: str | None = None,
+    force: bool = False,
+    read_options: dict[str, Any] | None = None,
+    **options: Any,
+) -> ConvertReport:
+    """As `write`, block by block from any scenes, which are merged and then edited."""
+    with _limited(options), Input(scenes, edits, read_options) as scene:
+        return convert_input(scene, output, format, force, options)
+
+
+def compress(
+    scene: Scene,
+    output: Location | None = None,
+    *,
+    quality: float | None = None,
+    size: int | str | None = None,
+    cameras: str | os.PathLike[str] | Sequence[Camera] | None = None,
+    refine: bool = False,
+    refine_steps: int | None = None,
+    lod: bool = False,
+    preset: str | None = None,
+    sh: str | None = None,
+    sh_degree: int | None = None,
+    edits: Edits | None = None,
+    format: str | None = None,
+    force: bool = False,
+    read_options: dict[str, Any] | None = None,
+    **options: Any,
+) -> CompressReport:
+    """Make a scene small: to `quality` in dB of rendered PSNR, or to at most `size`, such as "5MB".
+
+    `scene` may be a trainer's output folder, whose poses then serve as `cameras`. `output` defaults to
+    the input's name with ".spk". `preset` is "adaptive" unless `sh` or a `codec` asks for a fixed one.
+    """
+    from splatpack.pipeline.compress import compress_input
+
+    edits = edits or Edits()
+    output = default_output(scene, ".spk") if output is None else output
+    if format is None and not isinstance(output, str | os.PathLike) and not hasattr(output, "name"):
+        format = "spk"
+    sh_degree = edits.sh_degree if sh_degree is None else sh_degree
+    if sh == "none" and preset in (None, "adaptive"):
+        sh, sh_degree = None, 0
+    preset = preset or ("adaptive" if sh is None and "codec" not in options else "chunked")
+    if cameras is None and preset == "adaptive":
+        cameras = _cameras_in(scene)
+    with _limited(options):
+        settings = CompressSettings(
+            preset=preset,
+            quality=quality,
+            size=None if size is None else parse_size(size),
+            cameras=_loaded(cameras),
+            refine=refine or refine_steps is not None,
+            refine_steps=refine_steps,
+            sh_degree=sh_degree if preset == "adaptive" else None,
+            lod=lod,
+            sh=sh,
+            options=options,
+        )
+        edits = replace(edits, sh_degree=None if preset == "adaptive" else sh_degree)
+        with Input(scene, edits, read_options) as opened:
+            return compress_input(opened, output, format, force, settings)
+
+
+def decompress(
+    location: Location,
+    output: Location | None = None,
+    *,
+    partial: bool = False,
+    box: Sequence[float] | None = None,
+    format: str | None = None,
+    force: bool = False,
+    **options: Any,
+) -> ConvertReport:
+    """Decode a scene, by default into a PLY named like the input with ".decoded.ply".
+
+    `partial` reads what is intact of a cut or damaged `.spk`. `box` is the least and the greatest corner
+    of the splats to keep; of a `.spk`, only the blocks that touch it are fetched.
+    """
+    output = default_output(location, ".decoded.ply") if output is None else output
+    if format is None and not isinstance(output, str | os.PathLike) and not hasattr(output, "name"):
+        format = "ply"
+    edits, read_options = Edits(box=box), {"partial": True} if partial else {}
+    return convert(
+        location, output, edits=edits, format=format, force=force, read_options=read_options, **options
+    )
+
+
+def info(scene: Scene, stats: bool = False, **options: Any) -> InfoReport:
+    """What a scene's header says. `stats` reads every splat too, for bounds, histograms and the byte budget."""
+    from splatpack.pipeline.info import describe
+
+    with _limited(options), Input(scene, options=options) as opened:
+        return describe(opened, stats)
+
+
+@contextmanager
+def _limited(options: dict[str, Any]) -> Iterator[None]:
+    """Take the arguments of `resources` out of `options`, and apply them."""
+    with resources(*(options.pop(name, None) for name in ("threads", "memory", "scratch", "scheduler"))):
+        yield
+
+
+def _cameras_in(scene: Scene) -> Path | None:
+    if not isinstance(scene, str | os.PathLike) or not os.path.isdir(scene):
+        return None
+    found = Path(str(locate(scene)))
+    cameras = find_cameras(found)
+    note(f"Using {found}, " + (f"with the poses in {cameras}." if cameras else "and found no poses for it."))
+    return cameras
+
+
+def _loaded(cameras: str | os.PathLike[str] | Sequence[Camera] | None) -> tuple[Camera, ...] | None:
+    if isinstance(cameras, str | os.PathLike):
+        from splatpack.render import load_cameras
+
+        cameras = load_cameras(cameras)
+    return None if cameras is None else tuple(cameras) or None

@@ -1,0 +1,185 @@
+"""Cut a scene of any size into compact regions that each fit in memory.
+
+One pass samples the positions, from which a k-d tree is built. A second pass sorts each run of the input
+by region and stores it. A region is then the matching piece of every run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from splatpack.codec.blocks import position_bounds
+from splatpack.formats.losses import usable_rows
+from splatpack.kernels.morton import morton_order
+from splatpack.kernels.rows import take_rows
+from splatpack.pipeline.job import Job
+from splatpack.pipeline.runs import Run, map_runs
+from splatpack.pipeline.store import Store
+from splatpack.runtime.threads import parallel_map
+from splatpack.scene import ATTRIBUTES, Splats, is_passive
+from splatpack.source import Header, Part, Source
+
+REGION_SPLATS = 400_000
+_SAMPLES_PER_REGION = 4096
+_FILL = 0.88
+"""Regions are planned this full. With `_SAMPLES_PER_REGION`, the rest is a margin of over eight sigma."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A handle on the splats of one box of space. Coordinates are relative to the scene's origin."""
+
+    index: int
+    count: int
+    bounds: np.ndarray
+    """(2, 3) float32: the least and the greatest centre. Boxes of two regions at most touch."""
+    path: str
+    """The way from the k-d tree's root: "0" for each lower half and "1" for each upper one."""
+    header: Header
+    store: Store
+    pieces: tuple[tuple[str, int, int], ...]
+    """The name, byte offset and row count of each stored piece."""
+
+    def load(self) -> Splats:
+        """The region's splats in Morton order. Takes up to twice their size while it runs."""
+        scene, start = self.header.allocate(self.count), 0
+        for name, offset, rows in self.pieces:
+            self.store.read_into(name, offset, [column[start : start + rows] for column in _columns(scene)])
+            start += rows
+        return _take(scene, morton_order(scene.positions))
+
+
+@dataclass(frozen=True)
+class _Split:
+    """Splats with `(position[axis], identity) < (value, tie)` go low, so even coincident splats divide."""
+
+    axis: int
+    value: np.float32
+    tie: np.uint64
+    low: _Split | None
+    high: _Split | None
+
+
+def partition(source: Source, job: Job, size: int = REGION_SPLATS, extras: bool = False) -> list[Region]:
+    """Regions of about equal counts, at most `size` each, in depth-first order of a k-d tree.
+
+    Rows that cannot be drawn are dropped, with a sentence in `job.notes`. Extra columns are left out
+    (`filter_3D` is fused first) unless `extras` is true. The regions depend on the source and `size` alone.
+    """
+    count = source.header.count
+    kept = {name: kind for name, kind in source.header.extras.items() if extras and not is_passive(name)}
+    header = replace(source.header, extras=kept, details={}, notes=())
+    tree = None
+    if count > size:
+        tree = _plan(source, job, size)
+    store_run = partial(_store_run, job.store, job.unique_name("run"), header, tree)
+    found: dict[str, list[tuple[tuple[str, int, int], np.ndarray]]] = {}
+    for run in map_runs("Partitioning", store_run, source, job):
+        for path, piece, bounds in run:
+            found.setdefault(path, []).append((piece, bounds))
+    regions = []
+    for index, path in enumerate(sorted(found)):
+        pieces, boxes = zip(*found[path], strict=True)
+        bounds = position_bounds(np.concatenate(boxes))
+        regions.append(
+            Region(index, sum(piece[2] for piece in pieces), bounds, path, header, job.store, pieces)
+        )
+    if dropped := count - sum(region.count for region in regions):
+        job.notes.append(f"Dropped {dropped:,} splat{'s' * (dropped > 1)} with NaN or infinite values.")
+    return regions
+
+
+def _plan(source: Source, job: Job, size: int) -> _Split | None:
+    share = min(1.0, _SAMPLES_PER_REGION / (_FILL * size))
+    samples = list(map_runs("Surveying", partial(_sample_run, share), source, job))
+    positions, identities = (np.concatenate(column) for column in zip(*samples, strict=True))
+    regions = -(-len(positions) // (size if share == 1 else _SAMPLES_PER_REGION))
+    return _build(positions, identities, regions)
+
+
+def _identities(number: int, count: int) -> np.ndarray:
+    return np.arange(number << 32, (number << 32) + count, dtype=np.uint64)
+
+
+def _sample_run(share: float, run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """Rows are drawn at random, not at a stride, which a scene of repeated tiles could fall in step with."""
+
+    def sample(numbered: tuple[int, Part]) -> tuple[np.ndarray, np.ndarray]:
+        number, block = numbered[0], numbered[1]()
+        rows = np.flatnonzero(np.random.default_rng(number).random(len(block)) < share)
+        rows = rows[usable_rows(block[rows])]
+        return block.positions[rows], _identities(number, len(block))[rows]
+
+    positions, identities = zip(*parallel_map(sample, run), strict=True)
+    return np.concatenate(positions), np.concatenate(identities)
+
+
+def _build(positions: np.ndarray, identities: np.ndarray, regions: int) -> _Split | None:
+    """`identities` ascend."""
+    if regions < 2:
+        return None
+    # The spread of the middle, not the extent, so that outliers do not choose the axis.
+    low, high = np.quantile(positions[:: len(positions) // 8192 + 1].astype(float), [0.1, 0.9], axis=0)
+    axis, lower = int(np.argmax(high - low)), regions // 2
+    along, rank = positions[:, axis].copy(), len(positions) * lower // regions
+    value = np.partition(along, rank)[rank]
+    tie = identities[along == value][rank - np.count_nonzero(along < value)]
+    below = _goes_low(along, identities, value, tie)
+    halves = (below, lower), (~below, regions - lower)
+    return _Split(axis, value, tie, *(_build(positions[rows], identities[rows], n) for rows, n in halves))
+
+
+def _goes_low(along: np.ndarray, identities: np.ndarray, value: np.float32, tie: np.uint64) -> np.ndarray:
+    return (along < value) | ((along == value) & (identities < tie))
+
+
+def _route(
+    node: _Split | None, path: str, rows: np.ndarray, axes: np.ndarray, identities: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The rows that fall in each region that gets any."""
+    if node is not None and len(rows):
+        below = _goes_low(axes[node.axis].take(rows), identities.take(rows), node.value, node.tie)
+        yield from _route(node.low, path + "0", rows.compress(below), axes, identities)
+        yield from _route(node.high, path + "1", rows.compress(~below), axes, identities)
+    elif len(rows):
+        yield path, rows
+
+
+def _store_run(
+    store: Store, prefix: str, header: Header, tree: _Split | None, run: Run
+) -> list[tuple[str, tuple[str, int, int], np.ndarray]]:
+    """Store a run, piece after piece. Returns each piece's region, place and bounds."""
+
+    def read(numbered: tuple[int, Part]) -> tuple[Splats, np.ndarray]:
+        block = numbered[1]()
+        block = block if "filter_3D" in header.extras else block.fuse_filter()
+        return block.replace(extras={name: block.extras[name] for name in header.extras}), usable_rows(block)
+
+    blocks, masks = zip(*parallel_map(read, run), strict=True)
+    identities = np.concatenate([_identities(n, len(mask)) for (n, _), mask in zip(run, masks, strict=True)])
+    scene, name, found = Splats.concatenate(blocks), f"{prefix} {run[0][0]}", []
+    del blocks
+
+    def pieces() -> Iterator[np.ndarray]:
+        usable, offset = np.flatnonzero(np.concatenate(masks)), 0
+        for path, rows in _route(tree, "", usable, scene.positions.T.copy(), identities):
+            piece = scene if len(rows) == len(scene) else _take(scene, rows)
+            found.append((path, (name, offset, len(rows)), position_bounds(piece.positions)))
+            offset += sum(column.nbytes for column in _columns(piece))
+            yield from _columns(piece)
+
+    store.put_arrays(name, pieces())
+    return found
+
+
+def _columns(scene: Splats) -> list[np.ndarray]:
+    return [*scene.arrays, *scene.extras.values()]
+
+
+def _take(scene: Splats, rows: np.ndarray) -> Splats:
+    arrays = {name: take_rows(getattr(scene, name), rows) for name in ATTRIBUTES}
+    return scene.replace(**arrays, extras={name: column[rows] for name, column in scene.extras.items()})

@@ -1,0 +1,140 @@
+"""The input of a job: one or more scenes, in memory or in files, merged and edited."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from splatpack.edit.settings import Edits
+from splatpack.errors import OptionError
+from splatpack.formats.registry import folder_index, open_source
+from splatpack.pipeline.trainers import find_scene
+from splatpack.runtime.locations import Location, file_system, is_url, is_web, location_path
+from splatpack.scene import Splats
+from splatpack.source import Header, MemorySource, Source
+
+Scene = Splats | Source | Location
+
+_READ_BY_RANGE = ("ply", "compressed_ply", "splat", "ksplat", "spk")
+_POINTWISE_EDITS = ("axes", "mirror", "scale", "rotate", "translate", "matrix", "sh_degree")
+"""The edits that need no pass over the scene before its first block can be read."""
+
+
+def row_bytes(header: Header) -> int:
+    """What one splat takes in memory."""
+    row = header.allocate(1)
+    return sum(array.nbytes for array in (*row.arrays, *row.extras.values()))
+
+
+def locate(scene: Scene) -> Scene:
+    """The scene itself, or the scene file in it if it is a trainer's folder."""
+    if isinstance(scene, str | os.PathLike) and os.path.isdir(scene):
+        return folder_index(os.fspath(scene)) or str(find_scene(Path(scene)))
+    return scene
+
+
+@contextmanager
+def as_source(scene: Scene, **options: Any) -> Iterator[Source]:
+    """A source over `Splats`, a location or a source. Only what is opened here is closed."""
+    scene = locate(scene)
+    if not isinstance(scene, Splats | Source):
+        with open_source(scene, **options) as source:
+            yield source
+    elif options:
+        raise OptionError(f"{', '.join(options)}: options for reading apply to files, not to an open scene")
+    else:
+        yield MemorySource(scene) if isinstance(scene, Splats) else scene
+
+
+class Input:
+    """Use in `with`. Opening reads headers only; `source` then applies the edits, which may read more."""
+
+    def __init__(
+        self,
+        scenes: Scene | Sequence[Scene],
+        edits: Edits | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        self.scenes = [locate(scene) for scene in (scenes if isinstance(scenes, list | tuple) else [scenes])]
+        if not self.scenes:
+            raise OptionError("there is no input")
+        self.edits, self.options = edits or Edits(), options or {}
+        with ExitStack() as stack:
+            self.originals = [stack.enter_context(as_source(scene, **self.options)) for scene in self.scenes]
+            self._open = stack.pop_all()
+        self.name = " + ".join(source.name for source in self.originals)
+        self.count = sum(source.header.count for source in self.originals)
+
+    def edited(self) -> Source:
+        """The merged and edited scene. Ask once."""
+        if len(self.originals) == 1 and not self.edits:
+            return self.originals[0]
+        from splatpack.edit.joining import merge_sources
+        from splatpack.edit.plan import apply_edits
+
+        return apply_edits(merge_sources(self.originals), self.edits)
+
+    def files(self) -> list[str]:
+        """The names of the files that have been opened so far."""
+        return [name for source in self.originals for name in _family(source)]
+
+    def size(self) -> int:
+        """Bytes of those files, and of the arrays of scenes in memory."""
+        return sum(sum(_family(s).values()) or s.header.count * row_bytes(s.header) for s in self.originals)
+
+    def paths(self) -> list[str] | None:
+        """Absolute paths or URLs, if every scene has one."""
+        paths = [None if isinstance(s, Splats | Source) else location_path(s) for s in self.scenes]
+        return (
+            None
+            if None in paths
+            else [path if is_url(path) else os.path.abspath(path) for path in paths if path]
+        )
+
+    def reopener(self) -> Callable[[], Source] | None:
+        """A picklable function that gives the same source, if that is cheap and reads nothing in sequence."""
+        headers, paths = [source.header for source in self.originals], self.paths()
+        ranged = all(h.format in _READ_BY_RANGE and h.details.get("encoding") != "ascii" for h in headers)
+        pointwise = self.edits == Edits(**{name: getattr(self.edits, name) for name in _POINTWISE_EDITS})
+        if paths is None or not ranged or not pointwise or self.options.keys() - {"activated", "format"}:
+            return None
+        if not all(
+            (is_url(path) and not path.startswith("memory:")) or os.path.isfile(path) for path in paths
+        ):
+            return None
+        return partial(_reopen, paths, self.edits, self.options)
+
+    def fingerprint(self) -> list[Any] | None:
+        """JSON values that change whenever the input does; None if there is no telling."""
+        stamps = [_stamp(path) for path in self.paths() or ()]
+        return [self.paths(), stamps, self.edits, self.options] if stamps and all(stamps) else None
+
+    def __enter__(self) -> Input:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._open.close()
+
+
+def _family(source: Source) -> dict[str, int]:
+    return source.file.family if hasattr(source, "file") else {source.name: 0}
+
+
+def _reopen(paths: list[str], edits: Edits, options: dict[str, Any]) -> Source:
+    from splatpack.edit.joining import merge_sources
+    from splatpack.edit.plan import apply_edits
+
+    return apply_edits(merge_sources([open_source(path, **options) for path in paths]), edits)
+
+
+def _stamp(path: str) -> Any:
+    if not is_url(path):
+        status = os.stat(path)
+        return os.path.isfile(path) and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    system, inner = file_system(path)
+    facts = system.info(inner)
+    return (not is_web(path) or "ETag" in facts or "Last-Modified" in facts) and facts

@@ -1,0 +1,58 @@
+"""Finding the scene and the training poses in a trainer's output folder."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from splatpack.errors import FormatError
+from splatpack.formats.registry import split_ending
+
+SEED_CLOUDS = frozenset({"input.ply", "points3d.ply", "sparse_pc.ply"})
+"""The plain point clouds that training starts from, which trainers leave beside their results."""
+
+_CHECKPOINTS = (
+    "point_cloud/iteration_*/point_cloud.ply",  # The reference trainer and its descendants.
+    "iteration_*/point_cloud.ply",
+    "ply/point_cloud_*.ply",  # gsplat.
+    "point_cloud_*.ply",
+    "export_*.ply",  # Brush.
+    "splat_*.ply",
+)
+
+
+def find_scene(folder: Path) -> Path:
+    """The latest checkpoint in a trainer's folder, or the only scene in any other."""
+    for pattern in _CHECKPOINTS:
+        numbered = re.compile(re.escape(pattern).replace(r"\*", r"(\d+)"))
+        matches = [numbered.fullmatch(path.relative_to(folder).as_posix()) for path in folder.glob(pattern)]
+        if steps := [(int(match[1]), folder / match[0]) for match in matches if match]:
+            final = folder / "splat.ply"  # OpenSplat numbers all but the last.
+            return final if final.is_file() else max(steps)[1]
+    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    formats = {path: split_ending(path.name)[1] for path in files if path.name.lower() not in SEED_CLOUDS}
+    masters = [path for path, format in formats.items() if format and format.name == "ply"]
+    scenes = masters or [path for path, format in formats.items() if format]
+    if len(scenes) > 1:
+        names = ", ".join(path.name for path in scenes[:4]) + ", ..." * (len(scenes) > 4)
+        raise FormatError(
+            f"{folder}: holds several scenes ({names}); name one, or run a batch with --out-dir"
+        )
+    if not scenes:
+        raise FormatError(f"{folder}: is a folder with no scene in it; --out-dir also searches folders below")
+    return scenes[0]
+
+
+def training_root(scene: Path) -> Path | None:
+    """The output folder of the run that a checkpoint of the reference trainer belongs to."""
+    scene = scene.absolute()
+    return scene.parents[2] if scene.match(_CHECKPOINTS[0]) else None
+
+
+def find_cameras(scene: Path) -> Path | None:
+    """The poses that belong to a scene found in a folder.
+
+    A transforms.json is not taken: nerfstudio moves and scales the scene away from the frame of its poses.
+    """
+    root = training_root(scene) or scene.parent
+    return next((path for path in (root / "cameras.json", root / "sparse" / "0") if path.exists()), None)
