@@ -52,7 +52,7 @@ def _zstd_packer(stream: str, size: int, level: int | None) -> Any:
         # Only positions and SH have repeats worth finding: short ones in the first, long runs in the second.
         level, tuning = 1, {"window_log": 19, "job_size": 1 << 21}
         tuning |= (
-            {"hash_log": 12, "min_match": 4} if stream == "positions" else {"hash_log": 6, "min_match": 7}
+            {"hash_log": 12, "min_match": 4} if stream == "positions" else {"hash_log": 10, "min_match": 7}
         )
     # With one worker or more, zstd's output does not depend on how many there are.
     threads = min(thread_count(), _MAX_ZSTD_THREADS) if stream == "sh" else 1

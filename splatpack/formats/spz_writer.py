@@ -14,11 +14,11 @@ from splatpack.formats import spz_layout as spz
 from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses, position_tolerance
 from splatpack.formats.records import RecordLayout, collect
+from splatpack.formats.spz_order import prefixes_repeat, sort_keys
 from splatpack.formats.spz_packing import Part, write_gzip, write_zstd
 from splatpack.formats.spz_values import FIXED_MAX, pack_first_three, pack_fixed
 from splatpack.kernels.appearance import LOG_SCALE_RANGE, quantize_alpha
 from splatpack.kernels.checks import check_range
-from splatpack.kernels.morton import MortonGrid
 from splatpack.kernels.ranges import quantize_counting
 from splatpack.kernels.rotation import pack_rotations
 from splatpack.kernels.sh_quantize import pack_spz_sh_counting
@@ -43,14 +43,14 @@ def write(
     fractional_bits: int | None = None,
     axes: str | None = None,
     effort: int | None = None,
-    order: str = "morton",
+    order: str = "auto",
 ) -> WriteReport:
     """Write a source as SPZ.
 
     `sh_bits` is 1 to 8, for all bands or for band 1 and the rest. Positions take steps of
     2^-`fractional_bits`: 12, unless the scene needs more range or more detail. `axes`, such as "RUB", turns
     the scene and tags the file. `effort` is a zstd level for version 4 and a zlib level before it; None is
-    the fastest. `order` is "morton", which packs smaller, or "keep".
+    the fastest. `order` is "auto", which sorts the splats to pack smaller, "morton" or "keep".
     """
     check_range("the SPZ version", version, 2, 4)
     bits = _check_options(version, sh_bits, fractional_bits, effort, order)
@@ -86,8 +86,8 @@ def write(
 def _check_options(
     version: int, sh_bits: int | tuple[int, int], fractional_bits: int | None, effort: int | None, order: str
 ) -> tuple[int, int]:
-    if order not in ("morton", "keep"):
-        raise OptionError(f"order must be morton or keep, not {order!r}")
+    if order not in ("auto", "morton", "keep"):
+        raise OptionError(f"order must be auto, morton or keep, not {order!r}")
     if fractional_bits is not None:
         check_range("fractional_bits", fractional_bits, 1, 23)
     if effort is not None:
@@ -175,12 +175,13 @@ class _Encoder:
         return []
 
     def parts(self, table: RecordTable, order: str) -> Iterator[Part]:
-        # Cells that line up with the bytes of the fixed-point numbers give neighbours the same high bytes.
-        grid = MortonGrid((0.0, 0.0, 0.0), 2.0 ** (22 - self.fractional_bits))
-        if order == "keep":
-            parts = table.parts(_PART_ROWS)
-        else:
-            parts = table.sorted_parts(lambda rows: grid.keys(self.layout.get(rows, "positions")), _PART_ROWS)
+        by_sh = order == "auto" and prefixes_repeat(self.layout.get(table.sample(2048), "sh"))
+
+        def keys(records: np.ndarray) -> np.ndarray:
+            fixed = pack_fixed(self.layout.get(records, "positions"), self.fractional_bits)
+            return sort_keys(fixed, self.layout.get(records, "sh") if by_sh else None)
+
+        parts = table.parts(_PART_ROWS) if order == "keep" else table.sorted_parts(keys, _PART_ROWS)
         with task("Writing SPZ", -(-table.count // _PART_ROWS)) as advance:
             for part in parts:
                 yield partial(self._streams, part)
