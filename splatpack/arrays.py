@@ -1,4 +1,4 @@
-"""`Splats` to and from gsplat's arrays. Tensors come through the array protocols, with no import of theirs."""
+"""`Splats` to and from the arrays of gsplat. Tensors come through the array protocols."""
 
 from __future__ import annotations
 

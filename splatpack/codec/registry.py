@@ -47,6 +47,10 @@ def stage_ids(plugins: bool = True) -> list[str]:
     return sorted({*_BUILT_IN, *_registered, *(_entry_points().names if plugins else ())})
 
 
+def is_built_in(stage_id: str) -> bool:
+    return stage_id in _BUILT_IN
+
+
 def added_stages() -> list[type[Stage]]:
     """The stages that were registered in this process."""
     return list(_registered.values())

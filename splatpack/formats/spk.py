@@ -49,17 +49,9 @@ def write(
 
     `sh` swaps the stage for the higher SH bands: "half", "8bit", "spz", "codebook:K" or "none".
     """
-    from splatpack.codec.compose import Codec
-    from splatpack.formats.spk_encode import encode_source
+    from splatpack.formats.spk_encode import choose_codec, encode_source
 
-    if codec is None:
-        codec = Codec.preset(preset or "lossless")
-    elif preset is not None:
-        raise OptionError("give a preset or a codec, not both")
-    elif not isinstance(codec, Codec):
-        codec = Codec.from_json(codec)
-    settings = {"preset": codec.name, "order": codec.order} | ({"sh": sh} if sh else {})
-    return encode_source(source, output, codec.with_sh(sh), settings)
+    return encode_source(source, output, *choose_codec(preset, sh, codec))
 
 
 def _inside(source: SpkSource, numbers: list[int], box: Any) -> tuple[list[int], dict[int, np.ndarray]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,162 +14,176 @@ from splatpack.codec.columns import Column, as_array
 from splatpack.codec.compose import Codec, FittedCodec
 from splatpack.codec.orders import ORDERS
 from splatpack.codec.stage import Stage
+from splatpack.errors import OptionError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses
+from splatpack.formats.records import RecordLayout, collect
 from splatpack.formats.spk_writer import write_spk
 from splatpack.kernels.morton import MortonGrid
-from splatpack.kernels.rows import copy_columns
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import imap
 from splatpack.scene import ATTRIBUTES, Splats, is_passive
-from splatpack.source import PART_ROWS, Header, Source
+from splatpack.source import PART_ROWS, Header, MemorySource, Source
 
 _SAMPLE_SPLATS = 1 << 18
 _GRID_SAMPLE = 1 << 14
 
-Clean = Callable[[Splats], Splats]
+
+def choose_codec(
+    preset: str | None = None, sh: str | None = None, codec: Codec | Mapping[str, Any] | None = None
+) -> tuple[Codec, dict[str, Any]]:
+    """The codec that a writer's options stand for, and the settings to record in the file."""
+    if codec is None:
+        codec = Codec.preset(preset or "lossless")
+    elif preset is not None:
+        raise OptionError("give a preset or a codec, not both")
+    elif not isinstance(codec, Codec):
+        codec = Codec.from_json(codec)
+    return codec.with_sh(sh), {"preset": codec.name, "order": codec.order} | ({"sh": sh} if sh else {})
+
+
+class Encoding:
+    """The steps of encoding one scene, each on one block. It pickles, so that they can run anywhere."""
+
+    def __init__(self, source_header: Header, name: str, codec: Codec, settings: dict[str, Any]) -> None:
+        self.codec, self._source_header, self._name = codec, source_header, name
+        extras = {k: v for k, v in source_header.extras.items() if codec.is_lossless or not is_passive(k)}
+        self.header = dataclasses.replace(
+            source_header,
+            sh_degree=min(source_header.sh_degree, codec.max_sh_degree),
+            meta=dataclasses.replace(source_header.meta, settings=settings),
+            extras=extras,
+        )
+        """What to write."""
+
+    @property
+    def needs_sample(self) -> bool:
+        """Whether the codec must be fitted to more than `header.allocate(0)`."""
+        used = [s for s in self.codec.stages if self.header.sh_degree or s.attributes != ("sh_rest",)]
+        return any(type(stage).fit is not Stage.fit for stage in used)
+
+    def clean(self, block: Splats) -> Splats:
+        """A block of the source with the rows, bands and extra columns that will be written."""
+        if self.codec.is_lossless:
+            return block
+        return self._losses().clean(block.replace(extras={k: block.extras[k] for k in self.header.extras}))
+
+    def pick(self, block: Splats) -> Splats:
+        """A source block's share of the sample: evenly spaced rows, or all of them in a small scene."""
+        stride = max(1, math.ceil(self.header.count / _SAMPLE_SPLATS))
+        return self.clean(block[np.arange(0, len(block), stride)])
+
+    def encode(self, fitted: FittedCodec, splats: Splats) -> list[Block]:
+        """Clean splats, already in Morton order if the codec wants that, as blocks."""
+        step, reorder = self.codec.block_splats, ORDERS[self.codec.order].within_block
+        pieces = (splats[start : start + step] for start in range(0, len(splats), step))
+        return [fitted.encode(piece[reorder(piece)] if reorder else piece) for piece in pieces]
+
+    def notes(self, written: int) -> list[str]:
+        """What was lost, given how many splats were written."""
+        losses = self._losses()
+        losses.dropped = self.header.count - written
+        return [] if self.codec.is_lossless else losses.notes()
+
+    def _losses(self) -> Losses:
+        like = MemorySource(Splats.empty())
+        like.header, like.name = self._source_header, self._name
+        keeps, modes = ("extras", "comments", "crs", "axes", "origin"), ("antialiased", "2dgs")
+        return Losses(like, "This .spk", max_degree=self.codec.max_sh_degree, modes=modes, keeps=keeps)
 
 
 def encode_source(source: Source, output: Output, codec: Codec, settings: dict[str, Any]) -> WriteReport:
     """`settings` go into the file's metadata."""
-    meta = dataclasses.replace(source.header.meta, settings=settings)
-    header = dataclasses.replace(source.header, meta=meta)
-    if codec.is_lossless:
-        return _encode(source, output, codec, header, lambda block: block)
-    everything = ("extras", "comments", "crs", "axes", "origin")
-    modes = ("antialiased", "2dgs")
-    losses = Losses(source, "This .spk", max_degree=codec.max_sh_degree, modes=modes, keeps=everything)
-    extras = {name: dtype for name, dtype in header.extras.items() if not is_passive(name)}
-
-    def clean(block: Splats) -> Splats:
-        return losses.clean(block.replace(extras={name: block.extras[name] for name in extras}))
-
-    header = dataclasses.replace(header, sh_degree=losses.sh_degree, extras=extras)
-    report = _encode(source, output, codec, header, clean)
-    losses.dropped = source.header.count - report.count  # Sampling met some of the same rows.
-    report.notes += losses.notes()
+    encoding = Encoding(source.header, source.name, codec, settings)
+    header = encoding.header
+    fitted = codec.fit(_sample(source, encoding) if encoding.needs_sample else header.allocate(0))
+    records = _Records(header, fitted)
+    streams = codec.order == "input" and codec.block_splats <= PART_ROWS
+    with RecordTable(records.layout.width, header.count) as table:
+        if streams:
+            runs = source.map(lambda block: encoding.encode(fitted, encoding.clean(block)))
+        else:
+            collect(source, lambda block: records.pack(encoding.clean(block)), table)
+            runs = _from_table(table, records, encoding, fitted)
+        report = write_spk(output, header, fitted.stages, fitted.tables, _counted(runs, header.count))
+    report.notes += encoding.notes(report.count)
     return report
 
 
-def _encode(source: Source, output: Output, codec: Codec, header: Header, clean: Clean) -> WriteReport:
-    sample = header.allocate(0)
-    used = [stage for stage in codec.stages if header.sh_degree or stage.attributes != ("sh_rest",)]
-    if any(type(stage).fit is not Stage.fit for stage in used):
-        sample = _sample(source, header, clean)
-    fitted = codec.fit(sample)
-    if codec.order == "input" and codec.block_splats <= PART_ROWS:
-        blocks = _streamed(source, codec, fitted, clean)
-        return write_spk(output, header, fitted.stages, fitted.tables, blocks)
-    records = _Records(header, fitted)
-    with RecordTable(records.width, header.count) as table:
-        with task("Quantising", header.count) as advance:
-            for rows in source.map(lambda block: records.pack(clean(block))):
-                table.append(rows)
-                advance(len(rows))
-        blocks = _reordered(table, records, codec)
-        return write_spk(output, header, fitted.stages, fitted.tables, blocks)
-
-
-def _sample(source: Source, header: Header, clean: Clean) -> Splats:
-    """Evenly spaced rows of every block, or the whole scene if it is small."""
-    stride = max(1, math.ceil(header.count / _SAMPLE_SPLATS))
-    picked = [header.allocate(0)]
-    with task("Sampling", header.count) as advance:
-        for part in source.map(lambda block: clean(block[np.arange(0, len(block), stride)])):
+def _sample(source: Source, encoding: Encoding) -> Splats:
+    picked = [encoding.header.allocate(0)]
+    with task("Sampling", source.header.count) as advance:
+        for count, part in source.map(lambda block: (len(block), encoding.pick(block))):
             picked.append(part)
-            advance(stride * len(part))
+            advance(count)
     return Splats.concatenate(picked)
 
 
-def _streamed(source: Source, codec: Codec, fitted: FittedCodec, clean: Clean) -> Iterator[Block]:
-    def encode(block: Splats) -> list[Block]:
-        block, step = clean(block), codec.block_splats
-        return [fitted.encode(block[start : start + step]) for start in range(0, len(block), step)]
-
-    return _counted((block for blocks in source.map(encode) for block in blocks), source.header.count)
-
-
-def _reordered(table: RecordTable, records: _Records, codec: Codec) -> Iterator[Block]:
-    order = ORDERS[codec.order]
+def _from_table(
+    table: RecordTable, records: _Records, encoding: Encoding, fitted: FittedCodec
+) -> Iterator[list[Block]]:
+    order, rows = ORDERS[encoding.codec.order], encoding.codec.block_splats
     if order.spatial:
-        grid = MortonGrid.fit(records.positions(table.sample(_GRID_SAMPLE)))
-        parts = table.sorted_parts(lambda rows: grid.keys(records.positions(rows)), codec.block_splats)
+        grid = MortonGrid.fit(records.layout.get(table.sample(_GRID_SAMPLE), "positions"))
+        parts = table.sorted_parts(lambda some: grid.keys(records.layout.get(some, "positions")), rows)
     else:
-        parts = table.parts(codec.block_splats)
+        parts = table.parts(rows)
 
-    def encode(part: Callable[[], np.ndarray]) -> Block:
-        rows = part()
+    def encode(part: Callable[[], np.ndarray]) -> list[Block]:
+        packed = part()
         if order.within_block:
-            rows = rows[order.within_block(records.unpack(rows)[0])]
-        splats, ready = records.unpack(rows)
-        return encode_block(records.stages, splats, ready=ready)
+            packed = packed[order.within_block(records.unpack(packed)[0])]
+        return [encode_block(fitted.stages, *records.unpack(packed))]
 
-    return _counted(imap(encode, parts), table.count)
+    return imap(encode, parts)
 
 
-def _counted(blocks: Iterable[Block], total: int) -> Iterator[Block]:
+def _counted(runs: Iterable[list[Block]], total: int) -> Iterator[Block]:
     with task("Writing", total) as advance:
-        for block in blocks:
-            yield block
-            advance(block.count)
+        for blocks in runs:
+            yield from blocks
+            advance(sum(block.count for block in blocks))
 
 
 class _Records:
     """Splats as rows of bytes, for sorting. Where the codec allows, SH travels as its finished codes."""
 
     def __init__(self, header: Header, fitted: FittedCodec) -> None:
-        self.header, self.stages = header, fitted.stages
-        compact = not any(stage.reads_sh for stage in self.stages)
-        early = [
-            i for i, s in enumerate(self.stages) if compact and s.row_wise and s.attributes == ("sh_rest",)
-        ]
-        self.early = early[0] if early else None
+        self._header, self._stages = header, fitted.stages
+        compact = not any(stage.reads_sh for stage in fitted.stages)
+        early = (i for i, s in enumerate(fitted.stages) if s.row_wise and s.attributes == ("sh_rest",))
+        self._early = next(early, None) if compact else None
         empty = header.allocate(0)
-        self.codes = {} if self.early is None else self.stages[self.early].encode(empty)
-        self.fields = self._arrays(empty, self.codes)
-        self.edges = np.cumsum([0, *(_row_bytes(field) for field in self.fields)]).tolist()
-        self.width = self.edges[-1]
+        self._codes = self._sh_codes(empty)
+        self._shapes = {name: array.shape[1:] for name, array in self._fields(empty, self._codes).items()}
+        types = {name: array.dtype for name, array in self._fields(empty, self._codes).items()}
+        self.layout = RecordLayout(**{name: (types[name], math.prod(s)) for name, s in self._shapes.items()})
 
-    def _arrays(self, block: Splats, codes: Any) -> list[np.ndarray]:
-        attributes = block.arrays if self.early is None else block.arrays[:-1]
-        extras = [block.extras[name] for name in self.header.extras]
-        return [*attributes, *extras, *map(as_array, codes.values())]
+    def _sh_codes(self, block: Splats) -> Mapping[str, Any]:
+        return {} if self._early is None else self._stages[self._early].encode(block)
+
+    def _fields(self, block: Splats, codes: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        fields = dict(zip(ATTRIBUTES, block.arrays, strict=True))
+        if self._early is not None:
+            fields["sh_rest"] = block.sh_rest[:, :, :0]
+        fields |= {f"extra {name}": block.extras[name] for name in self._header.extras}
+        return fields | {f"code {name}": as_array(column) for name, column in codes.items()}
 
     def pack(self, block: Splats) -> np.ndarray:
-        codes = {} if self.early is None else self.stages[self.early].encode(block)
-        rows = np.empty((len(block), self.width), np.uint8)
-        for array, start, stop in zip(self._arrays(block, codes), self.edges, self.edges[1:], strict=False):
-            copy_columns(_as_bytes(array), rows[:, start:stop])
-        return rows
-
-    def field(self, rows: np.ndarray, number: int) -> np.ndarray:
-        array = np.empty((len(rows), *self.fields[number].shape[1:]), self.fields[number].dtype)
-        copy_columns(rows[:, self.edges[number] : self.edges[number + 1]], _as_bytes(array))
-        return array
-
-    def positions(self, rows: np.ndarray) -> np.ndarray:
-        return self.field(rows, 0)
+        return self.layout.pack(**self._fields(block, self._sh_codes(block)))
 
     def unpack(self, rows: np.ndarray) -> tuple[Splats, dict[int, Any]]:
         """The splats, and the columns of the stage that has already run."""
-        arrays = (self.field(rows, number) for number in range(len(self.fields)))
-        held: dict[str, Any] = {"sh_rest": np.empty((len(rows), 3, 0), np.float32)}
-        held |= {name: next(arrays) for name in (ATTRIBUTES if self.early is None else ATTRIBUTES[:-1])}
-        splats = Splats(
-            **held, extras={name: next(arrays) for name in self.header.extras}, meta=self.header.meta
-        )
-        codes = {
-            name: like._replace(array=next(arrays)) if isinstance(like, Column) else next(arrays)
-            for name, like in self.codes.items()
+        got: dict[str, Any] = {
+            name: self.layout.get(rows, name).reshape(len(rows), *shape)
+            for name, shape in self._shapes.items()
         }
-        return splats, {} if self.early is None else {self.early: codes}
-
-
-def _row_bytes(array: np.ndarray) -> int:
-    return array.itemsize * math.prod(array.shape[1:])
-
-
-def _as_bytes(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1).view(np.uint8).reshape(len(array), _row_bytes(array))
+        extras = {name: got[f"extra {name}"] for name in self._header.extras}
+        splats = Splats(**{name: got[name] for name in ATTRIBUTES}, extras=extras, meta=self._header.meta)
+        codes = {
+            name: Column(got[f"code {name}"], like.level) if isinstance(like, Column) else got[f"code {name}"]
+            for name, like in self._codes.items()
+        }
+        return splats, {} if self._early is None else {self._early: codes}
