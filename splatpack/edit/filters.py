@@ -12,6 +12,7 @@ import numpy as np
 
 from splatpack.edit.transforms import numbers
 from splatpack.errors import OptionError
+from splatpack.kernels.rows import finite_rows
 from splatpack.scene import Splats
 
 Test = Callable[[Splats], np.ndarray]
@@ -93,3 +94,11 @@ def size_test(minimum: float | None, maximum: float | None) -> Test:
 
 def _log(value: float) -> float:
     return math.log(value) if value else -math.inf
+
+
+def usable_rows(block: Splats) -> np.ndarray:
+    """A mask of the splats that can be drawn: no NaN, and no infinity but opacity ±inf or log scale -inf."""
+    keep = finite_rows(block.positions, block.rotations, block.sh_dc, block.sh_rest)
+    keep &= finite_rows(block.log_scales, low=-np.inf)
+    keep &= finite_rows(block.opacities, low=-np.inf, high=np.inf)
+    return keep

@@ -32,6 +32,7 @@ def apply_edits(source: Source, edits: Edits) -> Source:
 
     The header's count is exact, for which filters read the scene once here. `header.details["removed"]`
     holds the number of splats that each filter removed, and `header.notes` says it in words.
+    If the scene has moved, `header.details["matrix"]` is the 4×4 that took it there, row by row.
     """
     if not edits:
         return source
@@ -62,12 +63,14 @@ def apply_edits(source: Source, edits: Edits) -> Source:
         edited, geometry = SelectedSource(edited, selection), SelectedSource(geometry, selection)
     notes = [f"Removed {n:,} splat{'s' * (n != 1)} {_CAUSES[name]}." for name, n in removed.items()]
     if edits.recentre:
-        edited = MappedSource(edited, transforms.centrer(_sample_positions(geometry)))
+        centre = transforms.middle(_sample_positions(geometry))
+        matrix = np.eye(4) if matrix is None else matrix.copy()
+        matrix[:3, 3] -= centre + edited.header.meta.origin
+        edited = MappedSource(edited, transforms.centrer(centre))
         notes.append(edited.header.meta.comments[-1] + ".")
     header = edited.header
-    edited.header = replace(
-        header, details={**header.details, "removed": removed}, notes=(*header.notes, *notes)
-    )
+    details = {"removed": removed} | ({} if matrix is None else {"matrix": matrix.ravel().tolist()})
+    edited.header = replace(header, details=header.details | details, notes=(*header.notes, *notes))
     return edited
 
 

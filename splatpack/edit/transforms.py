@@ -64,7 +64,7 @@ def change_axes(scene: Splats, target: str, source: str | None = None) -> Splats
 
 def recentre(scene: Splats) -> Splats:
     """Put the median of the positions at the world's zero. A comment records the shift."""
-    return centrer(scene.positions[:: sample_step(len(scene))])(scene)
+    return centrer(middle(scene.positions[:: sample_step(len(scene))]))(scene)
 
 
 def sample_step(count: int) -> int:
@@ -120,10 +120,14 @@ def shift_loss(sample: Splats, shift: np.ndarray, linear: np.ndarray) -> float:
     return float(max(growth, 0) * 2.0**-24 / (np.exp(log_size) * np.linalg.norm(linear, 2)))
 
 
-def centrer(positions: np.ndarray) -> Callable[[Splats], Splats]:
-    """A function that recentres any block of the scene that `positions` were sampled from."""
+def middle(positions: np.ndarray) -> np.ndarray:
+    """The median of each coordinate, which far outliers do not move."""
     positions = positions[np.isfinite(positions).all(1)]
-    centre = np.median(positions, 0).astype(np.float64) if len(positions) else np.zeros(3)
+    return np.median(positions, 0).astype(np.float64) if len(positions) else np.zeros(3)
+
+
+def centrer(centre: np.ndarray) -> Callable[[Splats], Splats]:
+    """A function that moves any block so that the position `centre` is the world's zero."""
     affine = AffineTransform(np.c_[np.eye(3), -centre])
 
     def move(block: Splats) -> Splats:

@@ -76,6 +76,7 @@ def test_recentring_records_the_shift():
     (comment,) = result.meta.comments
     shift = np.array(comment.split()[2:5], float)
     np.testing.assert_allclose(result.positions + shift, world(survey), rtol=0, atol=1e-6)
+    assert source.header.details["matrix"][3::4] == [*-shift, 1]
     assert "EPSG:32633" in comment and comment in source.header.notes[0]
 
 
