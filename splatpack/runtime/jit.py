@@ -6,11 +6,14 @@ OpenMP layer kills a forked child, and its workqueue layer aborts when two threa
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
+import pickle
 import sys
 import threading
+import zlib
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -72,10 +75,37 @@ class Kernel:
             dispatcher.enable_caching()
         except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.
             return dispatcher
-        # Numba watches only the kernel's own file, and would keep code inlined from an older helper.
-        stamps = sorted((os.stat(path).st_mtime, os.stat(path).st_size) for path in self._sources)
-        dispatcher._cache._cache_file._source_stamp = tuple(stamps)
+        _adapt_cache(dispatcher._cache, self._sources)
         return dispatcher
+
+
+def _adapt_cache(cache: Any, sources: set[str]) -> None:
+    """Mend three habits of Numba's disk cache."""
+    from numba.core.runtime import rtsys
+
+    files, save_overload = cache._cache_file, cache.save_overload
+    # It watches only the kernel's own file, and would keep code inlined from an older helper.
+    files._source_stamp = tuple(sorted((status.st_mtime, status.st_size) for status in map(os.stat, sources)))
+
+    # Before loading, it imports the whole compiler and SciPy's BLAS, which doubles our start-up. Compiled
+    # loops need only Numba's runtime, and on a miss the compiler imports the rest itself.
+    def load(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        try:
+            return cache._load_overload(signature, context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(OSError):
+                cache.flush()
+            return None
+
+    # It numbers its files as they come, so processes that compile at once can load each other's signatures.
+    def save(signature: Any, result: Any) -> None:
+        identity = repr((files._source_stamp, cache._index_key(signature, result.codegen)))
+        files._data_name = lambda n: files._data_name_pattern.format(number=zlib.crc32(identity.encode()) + n)
+        with contextlib.suppress(OSError):  # A full or read-only disk costs only time.
+            save_overload(signature, result)
+
+    cache.load_overload, cache.save_overload = load, save
 
 
 def kernel(function: Any = None, **options: Any) -> Any:
