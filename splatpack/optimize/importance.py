@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from splatpack.codec.adaptive.layout import MIDDLE_FLOOR, THIN_FLOOR
+from splatpack.codec.sensitivity import COLOUR, COUPLING, OPACITY, SCALE, SHIFT, TURN, Sensitivity
 from splatpack.kernels.directions import CELLS
 from splatpack.kernels.simd import LANES, load, sqrt, store
-from splatpack.optimize.sensitivity import COLOUR, COUPLING, OPACITY, SCALE, SHIFT, TURN, Sensitivity, measure
+from splatpack.optimize.sensitivity import measure
 from splatpack.optimize.views import ViewSet, plan_views
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
