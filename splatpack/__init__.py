@@ -9,6 +9,8 @@ __all__, __getattr__, __dir__ = lazy_exports(
     {
         "api": ["read", "write", "open", "convert", "compress", "decompress", "info"],
         "errors": ["SplatpackError", "FormatError", "LimitError", "OptionError", "OutputError"],
+        "pipeline.compare": ["compare"],
+        "render.camera_files": ["load_cameras"],
         "render.camera": ["Camera"],
         "render.renderer": ["Renderer"],
         "formats.spk_verify": ["verify"],

@@ -59,7 +59,7 @@ _CELL_X, _CELL_Y = (_CELLS % 8 * 4).astype(np.float32), (_CELLS // 8 * 4).astype
 _CELL_CENTRES = np.stack([_CELL_X, _CELL_Y]) + np.float32(1.5)
 
 # At 8 * first + last, the mask of the cells in the columns from first to last.
-_IN_COLUMNS = (_CELLS[:, None] // 8 <= _CELLS % 8) & (_CELLS % 8 <= _CELLS[:, None] % 8)
+_IN_COLUMNS = (_CELLS[:, None] // 8 <= _CELLS % 8) & (_CELLS[:, None] % 8 >= _CELLS % 8)
 _COLUMN_MASKS = np.packbits(_IN_COLUMNS, axis=1, bitorder="little").view("<i8").ravel()
 
 _BATCH = 96

@@ -11,6 +11,7 @@ import numpy as np
 from splatpack.errors import OptionError
 
 MAX_IMAGE_SIDE = 16384
+MAX_CAMERAS = 200_000
 _GUARD_BAND = 1.3
 
 
@@ -35,6 +36,8 @@ class Camera:
     """The principal point, in pixels from the middle of the image."""
     uncropped_slopes: tuple[float, float] | None = None
     """Set by `cropped`, so that a crop shows exactly the pixels of the whole picture."""
+    distorted: bool = False
+    """Whether its photo was taken through a lens whose distortion a render does not have."""
 
     def __post_init__(self) -> None:
         position, rotation = np.array(self.position, float), np.array(self.rotation, float)

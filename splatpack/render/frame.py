@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,48 +12,14 @@ from splatpack.errors import OptionError
 from splatpack.kernels.simd import LANES, aligned_empty, aligned_zeros
 from splatpack.render import blending, chain_rule, projection
 from splatpack.render import table as columns
-from splatpack.render.camera import Camera, as_colour
+from splatpack.render.camera import Camera
+from splatpack.render.canvas import Canvas
 from splatpack.render.projection import View, project
-from splatpack.render.table import SplatTable
-from splatpack.render.tiles import TileLists, bin_rows, sort_tiles
+from splatpack.render.table import Frustum, SplatTable
 from splatpack.runtime.threads import available_threads, parallel_map, split_rows
 from splatpack.scene import ATTRIBUTES, Splats
 
 _GRAIN = 1 << 14
-
-
-class Blend(NamedTuple):
-    """What blending leaves for the gradient pass: see `blending.blend_tiles`."""
-
-    lists: TileLists
-    touched: np.ndarray
-    stops: np.ndarray
-    drawn: np.ndarray
-
-
-class Canvas:
-    """An image that projected rows are blended into, in one go or in slabs from near to far."""
-
-    def __init__(self, width: int, height: int, depth: bool = False) -> None:
-        self.image = np.empty((height, width, 3), np.float32)
-        self.transmittance = np.empty((height, width), np.float32)
-        self.depths = np.empty((2 * depth, height, width), np.float32)
-        self._started = False
-
-    def blend(self, rows: np.ndarray, runs: np.ndarray, background: Any = 0.0) -> Blend:
-        """Add the rows in `runs` behind what is there. Only the last slab may have a background."""
-        lists = bin_rows(rows, runs, *self.transmittance.shape[::-1])
-        record = np.empty_like(lists.entries), np.empty_like(lists.starts[1:]), np.zeros(len(rows), bool)
-        images = np.array(as_colour(background), np.float32), self.image, self.transmittance, self.depths
-        longest = np.diff(lists.starts).max()
-
-        def draw(tiles: tuple[int, int]) -> None:
-            sort_tiles(*lists, *tiles, np.empty(longest, np.int64), np.empty(2048, np.uint32))
-            blending.blend_tiles(rows, *lists, *tiles, self._started, *images, *record)
-
-        parallel_map(draw, lists.shares())
-        self._started = True
-        return Blend(lists, *record)
 
 
 @dataclass(frozen=True)
@@ -83,7 +49,7 @@ class Frame:
 
     def __init__(self, table: SplatTable, camera: Camera, near: float, background: Any, depth: bool) -> None:
         self.camera, self.view, self._table = camera, View.of(camera, near, table.meta), table
-        self.projection = project(table, table.blocks_in_view(camera, near), self.view)
+        self.projection = project(table, table.blocks_in(Frustum.of(camera, near, table.meta)), self.view)
         canvas = Canvas(camera.width, camera.height, depth)
         self.blend = canvas.blend(self.projection.rows, self.projection.runs, background)
         self.image, self.transmittance = canvas.image, canvas.transmittance

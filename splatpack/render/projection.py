@@ -39,7 +39,7 @@ from splatpack.kernels.simd import (
 )
 from splatpack.render.camera import Camera
 from splatpack.render.table import BLOCK_ROWS, LOG_SCALE, OPACITY, POSITION, ROTATION, SH_DC, SplatTable
-from splatpack.runtime.threads import available_threads, split_rows
+from splatpack.runtime.threads import available_threads, parallel_map
 from splatpack.scene import SH_C0, Metadata
 
 # Columns of a projected row. At an offset (dx, dy) from (U, V), with s = SLANT_X dx + SLANT_Y dy and
@@ -91,22 +91,29 @@ class Projection(NamedTuple):
     runs: np.ndarray
     """(k, 2) int64 starts and stops."""
 
+    def compact(self) -> np.ndarray:
+        """The filled rows alone."""
+        return np.concatenate([self.rows[:0], *(self.rows[start:stop] for start, stop in self.runs)])
+
 
 def project(table: SplatTable, blocks: np.ndarray, view: View) -> Projection:
     """Project these blocks of a table, keeping their order."""
     rows = aligned_empty((len(blocks) * BLOCK_ROWS, LANES))
     table_rows = np.empty(len(rows), np.int64)
 
-    def run(start: int, stop: int) -> tuple[int, int]:
-        first = start * BLOCK_ROWS
-        arrays = table.rows, table.order, table.sh_rest, blocks[start:stop]
+    def run(span: tuple[int, int]) -> tuple[int, int]:
+        first, arrays = span[0] * BLOCK_ROWS, (table.rows, table.order, table.sh_rest, blocks[slice(*span)])
         return first, first + _project(*arrays, view, rows[first:], table_rows[first:])
 
+    runs = parallel_map(run, row_runs(len(blocks), 64))
+    return Projection(rows, table_rows, np.array(runs, np.int64).reshape(-1, 2))
+
+
+def row_runs(count: int, least: int) -> list[tuple[int, int]]:
+    """Starts and stops that share out rows among the threads, for work whose result they do not change."""
     threads = available_threads()
-    grain = max(64, -(-len(blocks) // (1 if threads == 1 else 2 * threads)))
-    return Projection(
-        rows, table_rows, np.array(split_rows(run, len(blocks), grain), np.int64).reshape(-1, 2)
-    )
+    grain = max(least, -(-count // (1 if threads == 1 else 2 * threads)))
+    return [(start, min(start + grain, count)) for start in range(0, count, grain)]
 
 
 @fused_helper

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from splatpack.kernels.simd import LANES, aligned_empty, load, maximum, minimum,
 from splatpack.render.camera import Camera
 from splatpack.runtime.jit import kernel
 from splatpack.runtime.threads import split_rows
-from splatpack.scene import Splats
+from splatpack.scene import Metadata, Splats
 
 BLOCK_ROWS = 128
 
@@ -23,6 +23,25 @@ MAX_LOG_SCALE = 40.0
 MIN_LOG_SCALE = -80.0
 _MAX_SIGMAS = math.sqrt(2 * math.log(255))
 _FILTER_PIXELS = 2.0
+
+
+class Frustum(NamedTuple):
+    """A view's four sides and near plane: a block passes if `weights @ bounds >= least` for all five."""
+
+    weights: np.ndarray
+    least: np.ndarray
+
+    @classmethod
+    def of(cls, camera: Camera, near: float, meta: Metadata) -> Frustum:
+        (cx, cy), (fx, fy) = camera.principal_point, (camera.fx, camera.fy)
+        right, below = camera.width - 1 - cx, camera.height - 1 - cy
+        planes = np.array([[fx, 0, cx], [-fx, 0, right], [0, fy, cy], [0, -fy, below], [0, 0, 1]], float)
+        planes[:4, 2] += _FILTER_PIXELS
+        normals = planes @ camera.rotation.T
+        across, down = (f * math.hypot(1, s) for f, s in zip((fx, fy), camera.slope_limits, strict=True))
+        weights = np.hstack([normals, abs(normals), [[across], [across], [down], [down], [0]]])
+        least = normals @ (camera.position - meta.origin) + [0, 0, 0, 0, near * 0.999]
+        return cls(weights, least[:, None])
 
 
 class SplatTable:
@@ -47,17 +66,9 @@ class SplatTable:
         """Bring the bounds of these blocks up to date after their rows have changed."""
         _fit_bounds(self.rows, blocks, self.bounds)
 
-    def blocks_in_view(self, camera: Camera, near: float) -> np.ndarray:
+    def blocks_in(self, frustum: Frustum) -> np.ndarray:
         """The blocks that may hold a splat which touches the image."""
-        (cx, cy), (fx, fy) = camera.principal_point, (camera.fx, camera.fy)
-        right, below = camera.width - 1 - cx, camera.height - 1 - cy
-        planes = np.array([[fx, 0, cx], [-fx, 0, right], [0, fy, cy], [0, -fy, below], [0, 0, 1]], float)
-        planes[:4, 2] += _FILTER_PIXELS
-        normals = planes @ camera.rotation.T
-        across, down = (f * math.hypot(1, s) for f, s in zip((fx, fy), camera.slope_limits, strict=True))
-        weights = np.hstack([normals, abs(normals), [[across], [across], [down], [down], [0]]])
-        least = normals @ (camera.position - self.meta.origin) + [0, 0, 0, 0, near * 0.999]
-        return np.flatnonzero((np.einsum("pk,kb->pb", weights, self.bounds) >= least[:, None]).all(0))
+        return np.flatnonzero((np.einsum("pk,kb->pb", frustum.weights, self.bounds) >= frustum.least).all(0))
 
 
 @kernel

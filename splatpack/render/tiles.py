@@ -16,6 +16,8 @@ TILE = 32
 """Pixels along a tile's side. Its 8 × 8 cells of 4 × 4 pixels are the bits of one 64-bit mask."""
 
 ROW_MASK = 0xFFFFFFFF
+EMPTY_SPAN = SPAN_BASE - 1
+"""Starts in the last cell and ends in the first."""
 
 
 class TileLists(NamedTuple):
@@ -35,20 +37,28 @@ class TileLists(NamedTuple):
         return list(pairwise(cuts))
 
 
-def bin_rows(rows: np.ndarray, runs: np.ndarray, width: int, height: int) -> TileLists:
-    """List the projected rows in `runs` under every tile that their boxes touch, in row order."""
-    across, down = -(-width // TILE), -(-height // TILE)
-    cursors = np.zeros((len(runs), across * down), np.int64)
+def count_entries(rows: np.ndarray, runs: np.ndarray, width: int, height: int) -> np.ndarray:
+    """(runs, tiles): how many projected rows of each run have a box that touches each tile."""
+    counts = np.zeros((len(runs), -(-width // TILE) * -(-height // TILE)), np.int64)
+    _sweep(rows, runs, width, counts, np.empty(0, np.int64))
+    return counts
 
-    def sweep(entries: np.ndarray) -> None:
-        parallel_map(lambda n: _bin(rows, *runs[n], across, cursors[n], entries), range(len(runs)))
 
-    sweep(np.empty(0, np.int64))
-    starts = np.concatenate([[0], cursors.sum(0).cumsum()])
-    cursors[:] = starts[:-1] + cursors.cumsum(0) - cursors
+def fill_lists(rows: np.ndarray, runs: np.ndarray, width: int, counts: np.ndarray) -> TileLists:
+    """The lists that `count_entries` counted, in row order."""
+    starts = np.concatenate([[0], counts.sum(0).cumsum()])
     entries = np.empty(starts[-1], np.int64)
-    sweep(entries)
+    _sweep(rows, runs, width, starts[:-1] + counts.cumsum(0) - counts, entries)
     return TileLists(entries, starts)
+
+
+def tiles_touched(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    last, first = np.divmod(rows[chosen, SPAN_X : SPAN_Y + 1].astype(np.int64), SPAN_BASE)
+    return (last // 8 - first // 8 + 1).prod(1)
+
+
+def _sweep(rows: np.ndarray, runs: np.ndarray, width: int, cursors: np.ndarray, entries: np.ndarray) -> None:
+    parallel_map(lambda n: _bin(rows, *runs[n], -(-width // TILE), cursors[n], entries), range(len(runs)))
 
 
 @helper

@@ -1,15 +1,24 @@
+import json
+import runpy
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import splatpack
 from splatpack.kernels.sh_basis import sh_basis
-from splatpack.render import Camera, Renderer
+from splatpack.render import Camera, Renderer, canvas, load_cameras, psnr
 from splatpack.render.projection import View, project
+from splatpack.render.streaming import render_source
+from splatpack.render.table import Frustum
+from splatpack.runtime.resources import resources
 from splatpack.scene import ATTRIBUTES, Metadata
+from splatpack.source import MemorySource
 from tests.render import reference
 from tests.render.reference import CAMERA, parameters, visible_splats
-from tests.support import random_splats
+from tests.support import random_splats, shared
 
 
 def assert_same_picture(image, expected):
@@ -131,7 +140,39 @@ def test_a_crop_shows_the_pixels_of_the_whole():
 def test_culling_skips_blocks_but_no_visible_splat(seed):
     table, (eye, target) = Renderer(random_splats(20_000, 0)).table, random_splats(2, 0, seed).positions
     camera = Camera.look_at(eye, target, size=(40, 30), fov=20)
-    view, kept = View.of(camera, 0.01, table.meta), table.blocks_in_view(camera, 0.01)
+    view, kept = View.of(camera, 0.01, table.meta), table.blocks_in(Frustum.of(camera, 0.01, table.meta))
     every = np.arange(table.bounds.shape[1])
     assert len(kept) < len(every)
     assert np.diff(project(table, kept, view).runs).sum() == np.diff(project(table, every, view).runs).sum()
+
+
+def test_a_crowd_of_huge_splats_needs_no_huge_lists(monkeypatch):
+    scene, camera = visible_splats(3000, 0), CAMERA.resized(300)
+    renderer = Renderer(scene.replace(log_scales=scene.log_scales + 4))
+    plain = renderer.frame(camera)
+    monkeypatch.setattr(canvas, "_CROWDED_ENTRIES", 1 << 14)
+    thinned = renderer.frame(camera)
+    assert len(thinned.blend.lists.entries) < len(plain.blend.lists.entries) / 10
+    np.testing.assert_array_equal(thinned.image, plain.image)
+    np.testing.assert_array_equal(thinned.local_gradients(plain.image), plain.local_gradients(plain.image))
+
+
+def test_streaming_gives_the_same_pixels_in_any_memory():
+    scene = visible_splats(60_000, 1)
+    scene = scene.replace(log_scales=scene.log_scales - 2, positions=scene.positions.round(1))
+    ahead = Camera.look_at((0, 0, -4), (0, 0, 0), size=(60, 40), background=(0.2, 0.4, 1))
+    cameras = [ahead, ahead.replace(position=(0, 0, 4))] + [CAMERA] * 7
+    renderer = Renderer(scene, presorted=True)
+    for memory in ("1GB", "2MB"):
+        with resources(memory=memory):
+            for camera, drawn in zip(cameras, render_source(MemorySource(scene), cameras, 0.2), strict=True):
+                np.testing.assert_array_equal(drawn.image, renderer.render(camera))
+
+
+@pytest.mark.slow
+def test_agrees_with_the_outside_judge_on_a_real_capture(tmp_path):
+    judge = runpy.run_path(shutil.copy(shared("tools/judge.py"), tmp_path))
+    path, poses = shared("scenes/plush/scene.ply"), shared("scenes/plush/test-cameras.json")
+    theirs, renderer = judge["read_ply"](path), Renderer(splatpack.read(path))
+    for entry, camera in list(zip(json.loads(poses.read_text()), load_cameras(poses), strict=True))[::4]:
+        assert psnr(renderer.render(camera), judge["render"](theirs, entry), 1) > 70

@@ -1,0 +1,49 @@
+"""`splatpack compare`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from splatpack.cli.options import Force
+from splatpack.cli.render import Background, CameraPath, parse_background
+from splatpack.runtime.report import Report
+
+
+def command(
+    a: Annotated[str, Argument(metavar="A", help="The original scene, in any format.")],
+    b: Annotated[str, Argument(metavar="B", help="The scene to measure against it.")],
+    cameras: CameraPath = None,
+    photos: Annotated[
+        str | None, Option(metavar="DIR", help="Also score both scenes against the cameras' photos.")
+    ] = None,
+    views: Annotated[
+        int | None, Option(metavar="N", help="How many views. Default: every camera, or 24 generated ones.")
+    ] = None,
+    width: Annotated[int | None, Option(metavar="PIXELS", help="Render at this width.")] = None,
+    background: Background = None,
+    lpips: Annotated[bool, Option("--lpips", help="Also measure LPIPS; needs splatpack[lpips].")] = False,
+    lpips_weights: Annotated[
+        str | None,
+        Option(metavar="PATH", help="Measure LPIPS with these VGG-16 weights, not Hugging Face's."),
+    ] = None,
+    images: Annotated[
+        str | None, Option(metavar="DIR", help="Write a side-by-side and an error image of each view here.")
+    ] = None,
+    force: Force = False,
+) -> Report:
+    """Render two scenes from the same views, and measure how they differ."""
+    from splatpack.pipeline.compare import compare
+
+    shade, perceptual = parse_background(background), lpips_weights or lpips
+    return compare(
+        a,
+        b,
+        cameras,
+        photos,
+        views=views,
+        width=width,
+        background=shade,
+        lpips=perceptual,
+        images=images,
+        force=force,
+    )

@@ -1,0 +1,110 @@
+"""The report of `compare`."""
+
+from __future__ import annotations
+
+import base64
+import math
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import numpy as np
+
+from splatpack.render.images import ERROR_RANGE, encode_image, error_image
+from splatpack.render.matching import AttributeErrors
+from splatpack.render.metrics import psnr_from_mse
+from splatpack.runtime.report import Report, Table
+
+_ATTRIBUTE_LABELS = {
+    "position": "position (scene units)",
+    "angle": "angle (degrees)",
+    "scale": "log scale",
+    "opacity": "opacity",
+    "colour": "base colour",
+    "sh": "view-dependent colour",
+}
+
+
+@dataclass(frozen=True)
+class Score:
+    """Two pictures against each other, or the summary of several such pairs."""
+
+    name: str
+    mse: float
+    psnr: float
+    ssim: float
+    """NaN for pictures smaller than its window."""
+    lpips: float | None = None
+
+    @classmethod
+    def pooled(cls, name: str, scores: list[Score]) -> Score:
+        """Means, with the PSNR of the mean squared error."""
+        error, perceptual = fmean(s.mse for s in scores), [s.lpips for s in scores if s.lpips is not None]
+        lpips = fmean(perceptual) if perceptual else None
+        return cls(name, error, psnr_from_mse(error), fmean(s.ssim for s in scores), lpips)
+
+    def cells(self, label: str) -> list[str]:
+        psnr = "identical" if math.isinf(self.psnr) else f"{self.psnr:.2f} dB"
+        ssim = "-" if math.isnan(self.ssim) else f"{self.ssim:.5f}"
+        return [label, psnr, ssim, f"{self.mse:.3g}", *([] if self.lpips is None else [f"{self.lpips:.4f}"])]
+
+
+@dataclass(frozen=True)
+class PhotoScores:
+    """Each scene against the real photos."""
+
+    a: Score
+    b: Score
+    cost: float
+    """The dB that `b` loses against `a`."""
+
+
+@dataclass(frozen=True)
+class Comparison(Report):
+    """Scene `b` against scene `a`. PSNR has a peak of 1, and pools the squared error of all views."""
+
+    a: str
+    b: str
+    counts: tuple[int, int]
+    mse: float
+    psnr: float
+    ssim: float
+    lpips: float | None
+    worst: Score
+    generated_views: bool
+    views: list[Score]
+    attributes: AttributeErrors | None
+    photos: PhotoScores | None
+    worst_images: tuple[np.ndarray, np.ndarray] = field(repr=False, compare=False)
+    """The worst view of `a` and of `b`."""
+    notes: tuple[str, ...] = ()
+
+    def tables(self) -> list[Table]:
+        scenes = [
+            ("A", f"{self.a}, {self.counts[0]:,} splats"),
+            ("B", f"{self.b}, {self.counts[1]:,} splats"),
+        ]
+        views = f"{len(self.views)} {'generated ' * self.generated_views}view{'s' * (len(self.views) > 1)}"
+        scores = [
+            Score.pooled("", self.views).cells(views),
+            self.worst.cells(f"worst view: {self.worst.name}"),
+        ]
+        if self.photos:
+            scores += [self.photos.a.cells("A against photos"), self.photos.b.cells("B against photos")]
+            scores.append(["cost of B", f"{self.photos.cost:.2f} dB", *[""] * (len(scores[0]) - 2)])
+        tables = [Table(scenes), Table(scores, ["", "PSNR", "SSIM", "MSE", "LPIPS"][: len(scores[0])])]
+        if self.attributes:
+            spreads = {label: getattr(self.attributes, name) for name, label in _ATTRIBUTE_LABELS.items()}
+            rows = [
+                [label, *(f"{v:.3g}" for v in vars(spread).values())] for label, spread in spreads.items()
+            ]
+            tables.append(
+                Table(rows, [f"error, matched by {self.attributes.matched_by}", "median", "mean", "99%"])
+            )
+        return tables
+
+    def _repr_html_(self) -> str:
+        panels = [*self.worst_images, error_image(*self.worst_images)]
+        sources = [base64.b64encode(encode_image(panel, "jpeg")).decode() for panel in panels]
+        images = "".join(f'<img style="width:33%" src="data:image/jpeg;base64,{data}">' for data in sources)
+        caption = f"The worst view: A, B, and their difference, which is white at {ERROR_RANGE}."
+        return f'{super()._repr_html_()}<div style="display:flex;gap:0.5%">{images}</div><p>{caption}</p>'

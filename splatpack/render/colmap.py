@@ -1,0 +1,148 @@
+"""The cameras of a COLMAP model, as text or binary. The sparse points are not read."""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from splatpack.render.camera import MAX_CAMERAS, Camera
+from splatpack.runtime.inputs import InputFile
+
+# In the order of COLMAP's model numbers: how many focal lengths lead, and how many parameters there are.
+_MODELS = {
+    "SIMPLE_PINHOLE": (1, 3),
+    "PINHOLE": (2, 4),
+    "SIMPLE_RADIAL": (1, 4),
+    "RADIAL": (1, 5),
+    "OPENCV": (2, 8),
+    "OPENCV_FISHEYE": (2, 8),
+    "FULL_OPENCV": (2, 12),
+    "FOV": (2, 5),
+    "SIMPLE_RADIAL_FISHEYE": (1, 4),
+    "RADIAL_FISHEYE": (1, 5),
+    "THIN_PRISM_FISHEYE": (2, 12),
+    "RAD_TAN_THIN_PRISM_FISHEYE": (2, 16),
+}
+_MAX_NAME_BYTES = 4096
+_OBSERVATION_BYTES = 24
+
+Lenses = dict[int, dict[str, Any]]
+
+
+def read_model(lens_file: InputFile, pose_file: InputFile, binary: bool) -> list[Camera]:
+    """The cameras in a model's `cameras` and `images` files, sorted by image name as the trainer does."""
+    lenses = _binary_lenses(lens_file) if binary else _text_lenses(lens_file)
+    cameras = []
+    for pose, lens, name in _binary_poses(pose_file) if binary else _text_poses(pose_file):
+        if lens not in lenses:
+            raise pose_file.error(f"image {name!r} uses camera {lens}, which {lens_file.name} does not list")
+        if len(cameras) == MAX_CAMERAS:
+            raise pose_file.error(f"lists more than the limit of {MAX_CAMERAS:,} images")
+        try:
+            to_world = _rotation_matrix(np.array(pose[:4])).T
+            cameras.append(Camera(-to_world @ pose[4:], to_world, name=name, **lenses[lens]))
+        except ValueError as error:
+            raise pose_file.error(f"image {name!r}: {error}") from error
+    return sorted(cameras, key=lambda camera: camera.name)
+
+
+def _rotation_matrix(quaternion: np.ndarray) -> np.ndarray:
+    w, vector = quaternion[0], quaternion[1:]
+    cross = np.cross(np.eye(3), vector)
+    return np.eye(3) + 2 * (w * cross + cross @ cross) / (quaternion @ quaternion)
+
+
+def _lens(model: str, width: int, height: int, values: Sequence[float]) -> dict[str, Any]:
+    if model not in _MODELS:
+        raise ValueError(f"the camera model {model!r} is not supported")
+    focals, count = _MODELS[model]
+    if len(values) != count:
+        raise ValueError(f"a {model} camera has {count} parameters, not {len(values)}")
+    cx, cy, *distortion = values[focals:]
+    size = {"width": width, "height": height, "shift": (cx - width / 2, cy - height / 2)}
+    return size | {
+        "fx": values[0],
+        "fy": values[focals - 1],
+        "distorted": any(distortion) or "FISHEYE" in model,
+    }
+
+
+def _lines(file: InputFile) -> Iterator[tuple[int, str]]:
+    with io.TextIOWrapper(file.stream(), "utf-8-sig", "replace") as text:
+        yield from ((n, line.strip()) for n, line in enumerate(text, 1) if not line.lstrip().startswith("#"))
+
+
+def _text_lenses(file: InputFile) -> Lenses:
+    lenses = {}
+    for number, line in _lines(file):
+        try:
+            if len(words := line.split()) >= 4:
+                lenses[int(words[0])] = _lens(
+                    words[1], int(words[2]), int(words[3]), [*map(float, words[4:])]
+                )
+            elif words:
+                raise ValueError("expected CAMERA_ID MODEL WIDTH HEIGHT PARAMS")
+        except (ValueError, OverflowError) as error:
+            raise file.error(f"line {number}: {error}") from error
+    return lenses
+
+
+def _text_poses(file: InputFile) -> Iterator[tuple[Sequence[float], int, str]]:
+    after_pose = False
+    for number, line in _lines(file):
+        # A line of observations follows each pose, but scripts that write poses often leave it out.
+        observations = after_pose and line[-1:].isdigit() and len(line.split()) % 3 == 0
+        after_pose = bool(line) and not observations
+        if after_pose:
+            words = line.split(maxsplit=9)
+            try:
+                yield [float(word) for word in words[1:8]], int(words[8]), words[9]
+            except (ValueError, IndexError) as error:
+                raise file.error(f"line {number}: expected ID QW QX QY QZ TX TY TZ CAMERA_ID NAME") from error
+
+
+class _Cursor:
+    def __init__(self, file: InputFile) -> None:
+        self.file, self.offset = file, 0
+
+    def take(self, layout: str) -> tuple[Any, ...]:
+        size = struct.calcsize("<" + layout)
+        self.offset += size
+        return struct.unpack("<" + layout, self.file.read(self.offset - size, size))
+
+    def count(self) -> int:
+        if (count := self.take("Q")[0]) > MAX_CAMERAS:
+            raise self.file.error(f"promises {count:,} entries, more than the limit of {MAX_CAMERAS:,}")
+        return count
+
+    def name(self) -> str:
+        ahead = self.file.read(self.offset, min(_MAX_NAME_BYTES, self.file.size - self.offset))
+        name, end, _ = ahead.partition(b"\0")
+        if not end:
+            raise self.file.error("cut short or damaged: an image's name does not end")
+        self.offset += len(name) + 1
+        return name.decode("utf-8", "replace")
+
+
+def _binary_lenses(file: InputFile) -> Lenses:
+    cursor, lenses, names = _Cursor(file), {}, list(_MODELS)
+    for _ in range(cursor.count()):
+        number, model, width, height = cursor.take("IIQQ")
+        if model >= len(names):
+            raise file.error(f"camera model number {model} is not supported")
+        lenses[number] = _lens(names[model], width, height, cursor.take(f"{_MODELS[names[model]][1]}d"))
+    return lenses
+
+
+def _binary_poses(file: InputFile) -> Iterator[tuple[Sequence[float], int, str]]:
+    cursor = _Cursor(file)
+    for _ in range(cursor.count()):
+        _, *pose, lens = cursor.take("I7dI")
+        name, observations = cursor.name(), cursor.take("Q")[0]
+        cursor.offset += observations * _OBSERVATION_BYTES
+        file.require(cursor.offset, 0)
+        yield pose, lens, name
