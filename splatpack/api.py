@@ -29,6 +29,7 @@ from splatpack.source import Source
 if TYPE_CHECKING:
     from splatpack.pipeline.info import InfoReport
     from splatpack.render.camera import Camera
+    from splatpack.render.camera_files import Cameras
 
 __all__ = ["as_source", "compress", "convert", "decompress", "info", "open", "read", "write"]
 
@@ -85,7 +86,7 @@ def compress(
     *,
     quality: float | None = None,
     size: int | str | None = None,
-    cameras: str | os.PathLike[str] | Sequence[Camera] | None = None,
+    cameras: Cameras | None = None,
     refine: bool = False,
     refine_steps: int | None = None,
     lod: bool = False,
@@ -120,7 +121,7 @@ def compress(
             preset=preset,
             quality=quality,
             size=None if size is None else parse_size(size),
-            cameras=_loaded(cameras),
+            cameras=None if cameras is None else _loaded(cameras),
             refine=refine or refine_steps is not None,
             refine_steps=refine_steps,
             sh_degree=sh_degree if preset == "adaptive" else None,
@@ -158,7 +159,7 @@ def decompress(
 
 
 def info(scene: Scene, stats: bool = False, **options: Any) -> InfoReport:
-    """What a scene's header says. `stats` reads every splat too, for bounds, histograms and the byte budget."""
+    """What a scene's header says. `stats` reads every splat, for bounds, histograms and byte budget."""
     from splatpack.pipeline.info import describe
 
     with _limited(options), Input(scene, options=options) as opened:
@@ -181,9 +182,7 @@ def _cameras_in(scene: Scene) -> Path | None:
     return cameras
 
 
-def _loaded(cameras: str | os.PathLike[str] | Sequence[Camera] | None) -> tuple[Camera, ...] | None:
-    if isinstance(cameras, str | os.PathLike):
-        from splatpack.render import load_cameras
+def _loaded(cameras: Cameras) -> tuple[Camera, ...]:
+    from splatpack.render.camera_files import as_cameras
 
-        cameras = load_cameras(cameras)
-    return None if cameras is None else tuple(cameras) or None
+    return tuple(as_cameras(cameras))

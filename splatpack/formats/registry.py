@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -61,6 +62,7 @@ _BUILT_IN = (
     Format("spk", "splatpack.formats.spk", (".spk",)),
 )
 _formats = {format.name: format for format in _BUILT_IN}
+_files: weakref.WeakKeyDictionary[Source, dict[str, int]] = weakref.WeakKeyDictionary()
 
 
 def register_format(format: Format) -> None:
@@ -156,6 +158,11 @@ def check_options(function: Callable[..., Any], options: dict[str, Any], subject
             raise OptionError(f"{subject} has no option {name!r}; {hint}")
 
 
+def files_of(source: Source) -> dict[str, int]:
+    """The names and sizes of the files that a source from `open_source` has opened so far."""
+    return _files.get(source, {})
+
+
 def folder_index(folder: str) -> str | None:
     """The index file of a folder that holds one scene as many files."""
     return next((path for name in FOLDER_INDEXES if location_exists(path := join(folder, name))), None)
@@ -172,7 +179,9 @@ def open_source(location: Location, format: str | None = None, **options: Any) -
         chosen = recognise(file) if format is None else get_format(format)
         reader = chosen.reader()
         check_options(reader, options, f"{file.name}: reading {chosen.name}")
-        return reader(file, **options)
+        source = reader(file, **options)
+        _files[source] = file.family
+        return source
     except BaseException:
         file.close()
         raise
@@ -185,5 +194,5 @@ def write_source(
     chosen = output_format(location, format)
     writer = chosen.writer()
     check_options(writer, options, f"{file_name(location)}: writing {chosen.name}")
-    with Output(location, force, inputs=[source.name]) as output:
+    with Output(location, force, inputs=[source.name, *files_of(source)]) as output:
         return writer(source, output, **options)

@@ -10,7 +10,7 @@ from splatpack.formats.base import WriteReport
 from splatpack.runtime.report import Report, Table, format_size
 
 
-def bytes_table(sections: dict[str, int], count: int) -> Table:
+def bytes_table(sections: dict[str, int], count: int, title: str = "") -> Table:
     """Where the bytes went."""
     total = sum(sections.values())
     rows = [
@@ -18,7 +18,7 @@ def bytes_table(sections: dict[str, int], count: int) -> Table:
         for name, size in (*sections.items(), ("total", total))
         if size
     ]
-    return Table(rows, ("", "bytes", "share", "bits/splat"))
+    return Table(rows, (title, "bytes", "share", "bits/splat"))
 
 
 @dataclass(kw_only=True)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError
-from splatpack.formats.registry import folder_index, open_source
+from splatpack.formats.registry import files_of, folder_index, open_source
 from splatpack.pipeline.trainers import find_scene
 from splatpack.runtime.locations import Location, file_system, is_url, is_web, location_path
 from splatpack.scene import Splats
@@ -20,8 +21,7 @@ from splatpack.source import Header, MemorySource, Source
 Scene = Splats | Source | Location
 
 _READ_BY_RANGE = ("ply", "compressed_ply", "splat", "ksplat", "spk")
-_POINTWISE_EDITS = ("axes", "mirror", "scale", "rotate", "translate", "matrix", "sh_degree")
-"""The edits that need no pass over the scene before its first block can be read."""
+_TRANSFORMS = ("axes", "mirror", "scale", "rotate", "translate", "matrix")
 
 
 def row_bytes(header: Header) -> int:
@@ -71,40 +71,39 @@ class Input:
 
     def edited(self) -> Source:
         """The merged and edited scene. Ask once."""
+        only = self.originals[0]
         if len(self.originals) == 1 and not self.edits:
-            return self.originals[0]
-        from splatpack.edit.joining import merge_sources
-        from splatpack.edit.plan import apply_edits
-
-        return apply_edits(merge_sources(self.originals), self.edits)
+            return only
+        box_comes_first = self.edits.box is not None and not _chosen(self.edits, _TRANSFORMS)
+        if box_comes_first and len(self.originals) == 1 and only.header.format == "spk" and self.paths():
+            inside = self._open.enter_context(as_source(self.scenes[0], **self.options, box=self.edits.box))
+            removed = f"Removed {self.count - inside.header.count:,} splats outside the box."
+            inside.header = replace(inside.header, notes=(*inside.header.notes, removed))
+            return _edited([inside], replace(self.edits, box=None))
+        return _edited(self.originals, self.edits)
 
     def files(self) -> list[str]:
         """The names of the files that have been opened so far."""
-        return [name for source in self.originals for name in _family(source)]
+        return [name for source in self.originals for name in files_of(source)]
 
     def size(self) -> int:
         """Bytes of those files, and of the arrays of scenes in memory."""
-        return sum(sum(_family(s).values()) or s.header.count * row_bytes(s.header) for s in self.originals)
+        return sum(sum(files_of(s).values()) or s.header.count * row_bytes(s.header) for s in self.originals)
 
     def paths(self) -> list[str] | None:
-        """Absolute paths or URLs, if every scene has one."""
+        """Absolute paths or URLs, if every scene is a file that can be opened a second time."""
         paths = [None if isinstance(s, Splats | Source) else location_path(s) for s in self.scenes]
-        return (
-            None
-            if None in paths
-            else [path if is_url(path) else os.path.abspath(path) for path in paths if path]
-        )
+        files = [path for path in paths if path and (is_url(path) or os.path.isfile(path))]
+        return [path if is_url(path) else os.path.abspath(path) for path in files] if files == paths else None
 
     def reopener(self) -> Callable[[], Source] | None:
-        """A picklable function that gives the same source, if that is cheap and reads nothing in sequence."""
+        """A picklable function that gives another process the same source, if it can read that by range."""
         headers, paths = [source.header for source in self.originals], self.paths()
         ranged = all(h.format in _READ_BY_RANGE and h.details.get("encoding") != "ascii" for h in headers)
-        pointwise = self.edits == Edits(**{name: getattr(self.edits, name) for name in _POINTWISE_EDITS})
-        if paths is None or not ranged or not pointwise or self.options.keys() - {"activated", "format"}:
+        needs_no_pass = self.edits == _chosen(self.edits, (*_TRANSFORMS, "sh_degree"))
+        if not (paths and ranged and needs_no_pass and self.options.keys() <= {"activated", "format"}):
             return None
-        if not all(
-            (is_url(path) and not path.startswith("memory:")) or os.path.isfile(path) for path in paths
-        ):
+        if any(path.startswith("memory:") for path in paths):
             return None
         return partial(_reopen, paths, self.edits, self.options)
 
@@ -120,21 +119,25 @@ class Input:
         self._open.close()
 
 
-def _family(source: Source) -> dict[str, int]:
-    return source.file.family if hasattr(source, "file") else {source.name: 0}
+def _chosen(edits: Edits, names: Sequence[str]) -> Edits:
+    return Edits(**{name: getattr(edits, name) for name in names})
 
 
-def _reopen(paths: list[str], edits: Edits, options: dict[str, Any]) -> Source:
+def _edited(sources: Sequence[Source], edits: Edits) -> Source:
     from splatpack.edit.joining import merge_sources
     from splatpack.edit.plan import apply_edits
 
-    return apply_edits(merge_sources([open_source(path, **options) for path in paths]), edits)
+    return apply_edits(merge_sources(sources), edits)
+
+
+def _reopen(paths: list[str], edits: Edits, options: dict[str, Any]) -> Source:
+    return _edited([open_source(path, **options) for path in paths], edits)
 
 
 def _stamp(path: str) -> Any:
     if not is_url(path):
         status = os.stat(path)
-        return os.path.isfile(path) and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
     system, inner = file_system(path)
     facts = system.info(inner)
     return (not is_web(path) or "ETag" in facts or "Last-Modified" in facts) and facts

@@ -1,0 +1,85 @@
+"""`splatpack compress`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from splatpack.cli.edit_options import with_edit_options
+from splatpack.cli.format_options import Writing, with_read_options, with_write_options
+from splatpack.cli.options import Force, OutDir, Scheduler, To, input_and_output
+from splatpack.edit.settings import Edits
+from splatpack.runtime.report import Report
+
+_PATHS_HELP = "A scene or a trainer's output folder, then the output. With --out-dir, inputs only."
+_CAMERAS_HELP = "The training poses: cameras.json, transforms.json or a COLMAP folder."
+_SH_HELP = "How a fixed preset stores SH: half, 8bit, spz, codebook:K or none."
+
+
+@with_edit_options
+@with_write_options
+@with_read_options
+def command(
+    paths: Annotated[list[str], Argument(metavar="IN [OUT]", help=_PATHS_HELP)],
+    edits: Edits,
+    reading: dict[str, Any],
+    writing: Writing,
+    quality: Annotated[
+        float | None, Option(metavar="DB", help="Rendered PSNR to reach. Default: 42.")
+    ] = None,
+    size: Annotated[str | None, Option("--size", metavar="SIZE", help="The most bytes, such as 5MB.")] = None,
+    cameras: Annotated[str | None, Option(metavar="PATH", help=_CAMERAS_HELP)] = None,
+    refine: Annotated[bool, Option("--refine", help="Fit fewer splats to the source's renders.")] = False,
+    refine_steps: Annotated[int | None, Option(metavar="N", help="Refine for this many steps.")] = None,
+    lod: Annotated[
+        bool, Option("--lod", help="Store levels of detail, coarse first, for streaming.")
+    ] = False,
+    preset: Annotated[str | None, Option(metavar="NAME", help="adaptive, chunked, half or lossless.")] = None,
+    sh: Annotated[str | None, Option(metavar="CODING", help=_SH_HELP)] = None,
+    force: Force = False,
+    out_dir: OutDir = None,
+    to: To = None,
+    scheduler: Scheduler = None,
+) -> Report:
+    """Make a scene small, spending bits where rendered views show them.
+
+    a.ply gives a.spk. OUT may also end in .spz, .sog or .compressed.ply, for viewers that read those.
+    After an interruption, the same command resumes a long job.
+    """
+    from splatpack.api import compress
+    from splatpack.pipeline.convert import default_output
+
+    def run(scene: str, output: str, poses: Any) -> Any:
+        return compress(
+            scene,
+            output,
+            quality=quality,
+            size=size,
+            cameras=poses,
+            refine=refine,
+            refine_steps=refine_steps,
+            lod=lod,
+            preset=preset,
+            sh=sh,
+            edits=edits,
+            force=force,
+            read_options=reading,
+            scheduler=scheduler,
+            **writing.keywords(output),
+        )
+
+    if out_dir is None:
+        scene, output = input_and_output(paths, to)
+        return run(
+            scene, default_output(scene, writing.ending(".spk")) if output is None else output, cameras
+        )
+
+    from splatpack.pipeline.batch import Entry, plan_batch, run_batch
+    from splatpack.pipeline.trainers import find_cameras, training_root
+
+    def run_entry(entry: Entry) -> Any:
+        renders = preset == "adaptive" or (preset is None and sh in (None, "none"))
+        own_poses = cameras is None and renders and entry.searched and training_root(Path(entry.input))
+        return run(entry.input, entry.output, find_cameras(Path(entry.input)) if own_poses else cameras)
+
+    return run_batch(plan_batch(paths, out_dir, to or writing.ending(".spk"), skip=["spk"]), run_entry)

@@ -1,0 +1,43 @@
+"""`splatpack decompress`."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from splatpack.cli.edit_options import parse_numbers
+from splatpack.cli.format_options import Writing, with_write_options
+from splatpack.cli.options import Force, OutDir, To, input_and_output
+from splatpack.runtime.report import Report
+
+_PARTIAL_HELP = "Read what is intact of a damaged .spk, or the first part of a level-of-detail one."
+_BOX_HELP = "Only the splats between two corners. Of a .spk, only those blocks are fetched."
+
+
+@with_write_options
+def command(
+    paths: Annotated[list[str], Argument(metavar="IN [OUT]", help="With --out-dir, inputs only.")],
+    writing: Writing,
+    partial: Annotated[bool, Option("--partial", help=_PARTIAL_HELP)] = False,
+    box: Annotated[str | None, Option(metavar="X,Y,Z,X,Y,Z", help=_BOX_HELP)] = None,
+    force: Force = False,
+    out_dir: OutDir = None,
+    to: To = None,
+) -> Report:
+    """Turn a compressed scene back into a PLY. a.spk gives a.decoded.ply, never the master's name."""
+    from splatpack.api import decompress
+    from splatpack.pipeline.convert import default_output
+
+    corners, ending = parse_numbers("--box", box), f".decoded{writing.ending('.ply')}"
+
+    def run(scene: str, output: str) -> Any:
+        return decompress(
+            scene, output, partial=partial, box=corners, force=force, **writing.keywords(output)
+        )
+
+    if out_dir is None:
+        scene, output = input_and_output(paths, to)
+        return run(scene, default_output(scene, ending) if output is None else output)
+    from splatpack.pipeline.batch import plan_batch, run_batch
+
+    entries = plan_batch(paths, out_dir, to or ending, skip=["ply", "csv", "npz"])
+    return run_batch(entries, lambda entry: run(entry.input, entry.output))
