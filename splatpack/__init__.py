@@ -14,6 +14,7 @@ __all__, __getattr__, __dir__ = lazy_exports(
         "render.camera": ["Camera"],
         "render.renderer": ["Renderer"],
         "formats.spk_verify": ["verify"],
+        "bench.sweep": ["bench"],
         "codec.compose": ["Codec"],
         "runtime.resources": ["resources"],
         "scene": ["Metadata", "Splats"],

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -171,6 +172,10 @@ class Splats:
 
         arrays = {name: pick(getattr(self, name)) for name in ATTRIBUTES}
         return self.replace(**arrays, extras={name: pick(column) for name, column in self.extras.items()})
+
+    def _repr_html_(self) -> str:
+        """For Jupyter: a picture, and the range of each attribute."""
+        return import_module("splatpack.display").scene_html(self)
 
     def __repr__(self) -> str:
         return f"<Splats: {len(self):,} splats, SH degree {self.sh_degree}, {self.meta.mode} mode>"

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from splatpack.runtime.reserve import reuse_freed_blocks
 from splatpack.runtime.threads import imap
 from splatpack.scene import NORMALS, Metadata, Splats
 
@@ -58,6 +59,7 @@ class Source(ABC):
 
     def map(self, function: Callable[[Splats], R]) -> Iterator[R]:
         """`function` of each block, in order. A block is decoded and used on one of the pool's threads."""
+        reuse_freed_blocks()
         return imap(lambda part: function(part()), self.parts())
 
     def blocks(self) -> Iterator[Splats]:
@@ -71,6 +73,7 @@ class Source(ABC):
 
     def read(self) -> Splats:
         """The whole scene in memory. Normals that are all zero are left out."""
+        reuse_freed_blocks()
         scene = self.header.allocate(self.header.count)
 
         def placed() -> Iterator[Callable[[], None]]:

@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
-
 from splatpack.cli.options import Force
+from splatpack.cli.parameters import Argument, Option
 from splatpack.cli.render import Background, CameraPath, parse_background
 from splatpack.runtime.report import Report
 

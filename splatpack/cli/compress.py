@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from splatpack.cli.edit_options import with_edit_options
 from splatpack.cli.format_options import Writing, with_read_options, with_write_options
 from splatpack.cli.options import Force, OutDir, Scheduler, To, input_and_output
+from splatpack.cli.parameters import Argument, Option
 from splatpack.edit.settings import Edits
 from splatpack.runtime.report import Report
 

@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any
 
-from typer import Argument
-
 from splatpack.cli.edit_options import with_edit_options
 from splatpack.cli.format_options import Writing, with_read_options, with_write_options
 from splatpack.cli.options import Force, OutDir, To
+from splatpack.cli.parameters import Argument
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError
 from splatpack.runtime.report import Report

@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from splatpack.cli.edit_options import parse_numbers
 from splatpack.cli.format_options import Writing, with_write_options
 from splatpack.cli.options import Force, OutDir, To, input_and_output
+from splatpack.cli.parameters import Argument, Option
 from splatpack.runtime.report import Report
 
 _PARTIAL_HELP = "Read what is intact of a damaged .spk, or the first part of a level-of-detail one."

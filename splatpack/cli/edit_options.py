@@ -2,9 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Option
-
-from splatpack.cli.options import option_group
+from splatpack.cli.parameters import Option, option_group
 from splatpack.edit.settings import FLOATER_NEIGHBOURS, FLOATER_REACH, Edits
 from splatpack.errors import OptionError
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from typer import Option
-
-from splatpack.cli.options import option_group
+from splatpack.cli.parameters import Option, option_group
 from splatpack.errors import OptionError
 
 _ACTIVATED_HELP = (
@@ -113,8 +111,8 @@ def _pairs(flag: str, pairs: Sequence[str]) -> dict[str, Any]:
     return options
 
 
-with_read_options = option_group("reading", _reading)
+with_read_options = option_group("reading", _reading, "Reading")
 """Decorator for a command with an argument `reading: dict[str, Any]`."""
 
-with_write_options = option_group("writing", _writing)
+with_write_options = option_group("writing", _writing, "Writing")
 """Decorator for a command with an argument `writing: Writing`."""

@@ -2,9 +2,8 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from splatpack.cli.format_options import with_read_options
+from splatpack.cli.parameters import Argument, Option
 from splatpack.runtime.report import Report
 
 

@@ -3,9 +3,8 @@
 import re
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from splatpack.cli.options import Force
+from splatpack.cli.parameters import Argument, Option
 from splatpack.errors import OptionError
 from splatpack.runtime.report import Report
 

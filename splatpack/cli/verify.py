@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument
-
+from splatpack.cli.parameters import Argument
 from splatpack.runtime.report import Report
 
 

@@ -59,7 +59,7 @@ class BatchReport(Report):
 
 
 def plan_batch(inputs: Sequence[str], folder: str, ending: str, skip: Collection[str] = ()) -> list[Entry]:
-    """An entry for each input, and for each scene below an input that is a folder, unless its format is in `skip`.
+    """An entry for each input, and for each scene found below a folder whose format is not in `skip`.
 
     Outputs keep their paths below what the inputs have in common. Raises `OptionError` if two would collide.
     """
@@ -92,8 +92,9 @@ def run_batch(entries: Sequence[Entry], action: Callable[[Entry], ConvertReport]
         for entry in entries:
             try:
                 report.results.append(action(entry))
-            except (SplatpackError, OSError, MemoryError) as error:
-                message = "; ".join([str(error) or "out of memory", *getattr(error, "__notes__", ())])
+            except Exception as error:  # Even a fault of our own on one file must not cost the others.
+                cause = str(error) if isinstance(error, SplatpackError | OSError) else repr(error)
+                message = "; ".join([cause, *getattr(error, "__notes__", ())])
                 report.errors.append(message if entry.input in message else f"{entry.input}: {message}")
             advance(1)
     return report

@@ -24,7 +24,7 @@ _MOST_BINS = 14
 
 @dataclass
 class Histogram:
-    """`counts[i]` splats lie from `edges[i]` up to `edges[i + 1]`. The outer bins take all beyond them too."""
+    """`counts[i]` splats lie from `edges[i]` up to `edges[i + 1]`. The outer bins are open-ended."""
 
     edges: list[float]
     counts: list[int]
