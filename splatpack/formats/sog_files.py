@@ -14,6 +14,7 @@ from splatpack.formats.documents import new_member
 from splatpack.formats.sog_blind import Field, describe_fields
 from splatpack.formats.sog_images import ENCODING_BYTES, Pixels, encode_webp, image_shape, images_at_once
 from splatpack.formats.sog_model import IMAGES, PALETTE_COLUMNS, SogModel, full_codebook, record_cells
+from splatpack.kernels.grid_sort import grid_order
 from splatpack.kernels.morton import morton_encode
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
@@ -29,6 +30,7 @@ GENERATOR = {"generator": "splatpack"}
 
 _SECTIONS = {"means": "positions", "quats": "rotations", "scale": "scales", "sh0.w": "colour"}
 _SECTIONS |= {"shN_c": "sh", "shN_l": "sh", "blind": "extras"}
+_POSITION_WEIGHT = 16
 _STRIP_ROWS = 128
 """Image rows that are handled at a time."""
 
@@ -93,7 +95,7 @@ def _lay_out(
         words = np.ascontiguousarray(part()).view("<u4").T.copy()
         if relabel is not None:
             words[5] = relabel.take(words[5] & 0xFFFFFF) | 0xFF000000
-        return _grid_sorted(model, words, width) if order == "grid" else words
+        return _grid_sorted(words, width) if order == "grid" else words
 
     last = np.full((len(images), 1), 0xFF000000, "<u4")
     parts = table.parts(rows) if order == "keep" else table.sorted_parts(position_keys, rows)
@@ -105,8 +107,14 @@ def _lay_out(
         image.append(row.repeat(height * width - table.count).view(np.uint8).reshape(-1, 4))
 
 
-def _grid_sorted(model: SogModel, words: np.ndarray, width: int) -> np.ndarray:
-    return words
+def _grid_sorted(words: np.ndarray, width: int) -> np.ndarray:
+    """One strip's (images, n) pixels, sorted for smooth positions, rotations, scales, colours and opacity."""
+    records = np.ascontiguousarray(words[:5].T).view(np.uint8).reshape(-1, 5, 4)
+    cells = record_cells(records)
+    # Positions have 16 bits where the rest have 8, and gain from closeness over all of them.
+    spread = np.median(np.abs(cells - np.median(cells, axis=0))) + 1
+    places = _POSITION_WEIGHT * np.arcsinh((cells - np.median(cells, axis=0)) / (4 * spread))
+    return words[:, grid_order(np.hstack([places, records[:, 2:].reshape(-1, 12) / 64]), width)]
 
 
 def _palette_image(model: SogModel) -> np.ndarray:

@@ -49,10 +49,10 @@ def log_areas(block: Splats) -> np.ndarray:
 def visual_weights(block: Splats, area_limit: float) -> np.ndarray:
     """How much each splat's colour shows, guessed without a camera.
 
-    Size counts for less than its area, since large splats tend to be far away, and not at all past the
+    Opacity times width: not area, since large splats tend to be far away. Size stops counting at the
     log area `area_limit`, so that a few huge ones cannot outweigh the scene.
     """
-    log_weights = 0.35 * np.minimum(log_areas(block) - area_limit, 0) - np.logaddexp(0, -block.opacities)
+    log_weights = 0.5 * np.minimum(log_areas(block) - area_limit, 0) - np.logaddexp(0, -block.opacities)
     return np.exp(np.maximum(log_weights, -20))
 
 

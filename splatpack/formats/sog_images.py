@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import weakref
 from collections.abc import Callable
 from typing import IO
 
@@ -88,6 +89,7 @@ class Pixels:
         self._file: IO[bytes] | None = None
         if total > 1 << 24 and total > memory_budget() // 6:
             self._file = scratch_file()
+            weakref.finalize(self, self._file.close)
 
     def append(self, rows: np.ndarray) -> None:
         if self._file is None:

@@ -82,8 +82,8 @@ class SogEncoder:
         notes = self.losses.notes()
         if self._coarsest:
             notes.append(
-                f"SOG's 16-bit positions move splats by up to {self._coarsest / 2:.2g} units, which can show at "
-                "this scene's detail; streamed SOG (lod-meta.json) or .spk keeps more."
+                f"SOG's 16-bit positions move splats by up to {self._coarsest / 2:.2g} units, which can show "
+                "at this scene's detail; streamed SOG (lod-meta.json) or .spk keeps more."
             )
         if self._worst_colour:
             notes.append(
@@ -91,8 +91,13 @@ class SogEncoder:
             )
         return notes
 
-    def encode(self, source: Source, meta: Metadata, weights: np.ndarray | None = None) -> Files:
-        """The files of one SOG, `meta.json` last. `weights` says how much each row of `source` matters."""
+    def encode(
+        self, source: Source, meta: Metadata, weights: np.ndarray | None = None, clean: bool = True
+    ) -> Files:
+        """The files of one SOG, `meta.json` last. `weights` says how much each row of `source` matters.
+
+        Without `clean`, the splats must have been through `self.losses.clean`.
+        """
         count, options = source.header.count, self.options
         images_at_once(self._name, count, ENCODING_BYTES)
         if weights is not None and (
@@ -100,7 +105,7 @@ class SogEncoder:
         ):
             raise OptionError(f"weights must be {count:,} finite numbers, none negative")
         empty = Splats.empty(0, self.losses.sh_degree)
-        blocks = _usable(source, self.losses, weights, "Measuring")
+        blocks = _usable(source, self.losses if clean else None, weights, "Measuring")
         scene = sog_fit.survey(((block, block.extras.get(_WEIGHT)) for block in blocks), count, empty)
         model = sog_fit.fit_model(scene, options.version)
         self._check_precision(scene, model)
@@ -112,7 +117,7 @@ class SogEncoder:
         self.count += count
 
         with RecordTable(4 * (model.image_count + sog_blind.image_count(self._fields)), count) as table:
-            blocks = _usable(source, self._ledger(), weights, "Packing")
+            blocks = _usable(source, self._ledger() if clean else None, weights, "Packing")
             totals = self._pack(_batches(blocks), model, centres, area_limit, table)
             relabel = None
             if model.sh_degree and count:
@@ -180,7 +185,9 @@ class SogEncoder:
             self._coarsest = max(self._coarsest, step(0.0))
 
 
-def _usable(source: Source, losses: Losses, weights: np.ndarray | None, label: str) -> Iterator[Splats]:
+def _usable(
+    source: Source, losses: Losses | None, weights: np.ndarray | None, label: str
+) -> Iterator[Splats]:
     """Clean blocks. Weights travel as an extra column, so that they follow their rows."""
     start = 0
     with task(label, source.header.count) as advance:
@@ -188,7 +195,7 @@ def _usable(source: Source, losses: Losses, weights: np.ndarray | None, label: s
             if weights is not None:
                 block = block.replace(extras={**block.extras, _WEIGHT: weights[start : start + len(block)]})
             start += len(block)
-            yield losses.clean(block)
+            yield losses.clean(block) if losses else block
             advance(len(block))
 
 
