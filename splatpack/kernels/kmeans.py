@@ -1,1 +1,0 @@
-from splatpack.kernels.clustering import *  # noqa: F403

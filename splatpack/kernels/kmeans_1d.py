@@ -1,1 +1,0 @@
-from splatpack.kernels.levels import *  # noqa: F403

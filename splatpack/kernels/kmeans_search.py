@@ -1,1 +1,0 @@
-from splatpack.kernels.centre_search import *  # noqa: F403
