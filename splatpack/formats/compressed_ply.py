@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -10,18 +10,19 @@ import numpy as np
 from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource, WriteReport
 from splatpack.formats.columns import attribute_columns
+from splatpack.formats.compressed_ply_order import spatial_key
 from splatpack.formats.losses import Losses
 from splatpack.formats.ply_body import row_reader
 from splatpack.formats.ply_header import format_comments, format_header, parse_comments, read_header
 from splatpack.formats.records import RecordLayout, collect
 from splatpack.kernels.appearance import COLOUR_RANGE, dequantize_alpha, quantize_alpha
 from splatpack.kernels.chunks import CHUNK_ROWS, pack_chunks, unpack_chunks
-from splatpack.kernels.morton import MortonGrid
 from splatpack.kernels.ranges import dequantize, quantize_counting
 from splatpack.kernels.rotation import pack_rotations, unpack_rotations
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
+from splatpack.runtime.reserve import reserve_disk
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import imap
 from splatpack.scene import SH_C0, SH_COEFFICIENTS, Splats
@@ -134,7 +135,12 @@ def write(source: Source, output: Output, *, order: str = "spatial") -> WriteRep
         text = format_header(format_comments(source.header.meta), elements[: 3 if sh_names else 2])
         output.file.write(text)
         cursors = np.cumsum([len(text), *(rows * row.itemsize for _, rows, row in elements)]).tolist()
-        parts = table.parts(PART_ROWS) if order == "keep" else _spatial_parts(table, layout)
+        reserve_disk(output.file, cursors[-1])
+        parts = table.parts(PART_ROWS)
+        if order == "spatial":
+            key, sacrificed = spatial_key(table, layout, losses.reach)
+            parts = table.sorted_parts(key, PART_ROWS)
+            losses.clip("faint splats to the coarse steps of a chunk of far outliers", sacrificed)
         with task("Writing compressed PLY", count) as advance:
             for arrays in imap(lambda part: _pack_chunks(layout, part()), parts):
                 for element, array in enumerate(arrays):
@@ -164,11 +170,6 @@ def _pack_splats(layout: RecordLayout, losses: Losses, block: Splats) -> np.ndar
         opacity=quantize_alpha(block.opacities),
         sh=sh,
     )
-
-
-def _spatial_parts(table: RecordTable, layout: RecordLayout) -> Iterator[Callable[[], np.ndarray]]:
-    grid = MortonGrid.fit(layout.get(table.sample(2048), "positions"))
-    return table.sorted_parts(lambda records: grid.keys(layout.get(records, "positions")), PART_ROWS)
 
 
 def _pack_chunks(layout: RecordLayout, records: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

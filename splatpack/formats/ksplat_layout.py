@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from splatpack.formats.records import RecordLayout
@@ -60,7 +62,7 @@ def record_layout(level: int, sh_degree: int) -> RecordLayout:
 def band_spans(sh_degree: int) -> list[tuple[slice, slice]]:
     """A record has SH by band, then channel. Gives each run's place there, and in a row of `sh_rest`."""
     spans, k = [], SH_COEFFICIENTS[sh_degree]
-    for first, last in zip(SH_COEFFICIENTS[:sh_degree], SH_COEFFICIENTS[1:], strict=False):
+    for first, last in pairwise(SH_COEFFICIENTS[: sh_degree + 1]):
         for channel in range(3):
             at = 3 * first + channel * (last - first)
             spans.append((slice(at, at + last - first), slice(channel * k + first, channel * k + last)))

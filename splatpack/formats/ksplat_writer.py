@@ -29,6 +29,7 @@ from splatpack.kernels.rotation import normalize_rotations
 from splatpack.kernels.rows import copy_columns, take_rows
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
+from splatpack.runtime.reserve import reserve_disk
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import imap
 from splatpack.scene import SH_COEFFICIENTS, Splats
@@ -77,7 +78,7 @@ class _Packer:
     """Makes level 0's records, or level 1's with float positions, and notes the extremes that it meets."""
 
     def __init__(self, losses: Losses, level: int) -> None:
-        self._losses, self.level = losses, level
+        self.losses, self.level = losses, level
         number = "<u2" if level else "<f4"
         self.layout = RecordLayout(
             positions=("<f4", 3),
@@ -87,15 +88,15 @@ class _Packer:
             opacity=("u1", 1),
             sh=(number, 3 * SH_COEFFICIENTS[losses.sh_degree]),
         )
-        self._sh_extremes, self.reaches = [-1e-6, 1e-6], [0.0]
+        self._sh_extremes = [-1e-6, 1e-6]
 
     def sh_range(self) -> tuple[float, float]:
         """Neither end is ever zero, which readers take to mean ±1.5."""
         return min(self._sh_extremes), max(self._sh_extremes)
 
     def __call__(self, block: Splats) -> np.ndarray:
-        block = self._losses.clean(block)
-        fields = encode_look(block, self._losses, *[HALF_MAX] * bool(self.level))
+        block = self.losses.clean(block)
+        fields = encode_look(block, self.losses, *[HALF_MAX] * bool(self.level))
         fields["rotations"] = normalize_rotations(block.rotations)
         sh = fields["sh"] = np.empty_like(as_table(block, "sh_rest"))
         for stored, given in band_spans(block.sh_degree):
@@ -103,11 +104,10 @@ class _Packer:
         extremes = np.array([sh.min(initial=0), sh.max(initial=0)])
         if self.level:
             if np.abs(extremes).max() > HALF_MAX:
-                self._losses.clip("SH values to ±65504", np.count_nonzero(np.abs(sh) > HALF_MAX))
+                self.losses.clip("SH values to ±65504", np.count_nonzero(np.abs(sh) > HALF_MAX))
                 sh.clip(-HALF_MAX, HALF_MAX, sh)
             extremes = extremes.clip(-HALF_MAX, HALF_MAX).astype(np.float16)
             fields |= {name: to_half(fields[name]) for name in ("scales", "rotations", "sh")}
-            self.reaches.append(float(np.abs(block.positions).max(initial=0)))
         self._sh_extremes += extremes.tolist()
         return self.layout.pack(positions=block.positions, **fields)
 
@@ -116,7 +116,7 @@ def _choose_edge(table: RecordTable, packer: _Packer, name: str) -> float:
     """The usual edge, doubled or halved until its position step suits the size of the splats."""
     with np.errstate(divide="ignore"):
         log_scales = np.log(from_half(packer.layout.get(table.sample(1024), "scales")))
-    tolerance, reach = position_tolerance(log_scales), max(packer.reaches)
+    tolerance, reach = position_tolerance(log_scales), packer.losses.reach
     edge = _USUAL_EDGE
     if math.isfinite(tolerance):
         doublings = math.log2(tolerance / (edge / 2 / POSITION_RANGE))
@@ -172,6 +172,7 @@ def _write_buckets(
         partial = (np.arange(first, last + 1) % 2 == 1).repeat(runs)
         return [take_rows(records, np.flatnonzero(rows)) for rows in (~partial, partial)]
 
+    reserve_disk(file, file.tell() + table.count * layout.width)
     cursors = [file.tell(), file.tell() + int(full.sum()) * _CAPACITY * layout.width]
     with task("Writing .ksplat", table.count) as advance:
         for groups in imap(finish, enumerate(table.sorted_parts(cell_keys, PART_ROWS))):

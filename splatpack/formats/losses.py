@@ -8,20 +8,12 @@ from collections.abc import Collection
 
 import numpy as np
 
+from splatpack.edit.filters import usable_rows
 from splatpack.errors import LimitError
-from splatpack.kernels.rows import finite_rows
 from splatpack.scene import SH_COEFFICIENTS, Splats, is_passive
 from splatpack.source import Source
 
 _MODES = {"antialiased": "the antialiasing flag", "2dgs": "the 2DGS flag (discs stay flat)"}
-
-
-def usable_rows(block: Splats) -> np.ndarray:
-    """A mask of the splats that can be drawn: no NaN, and no infinity but opacity ±inf or log scale -inf."""
-    keep = finite_rows(block.positions, block.rotations, block.sh_dc, block.sh_rest)
-    keep &= finite_rows(block.log_scales, low=-np.inf)
-    keep &= finite_rows(block.opacities, low=-np.inf, high=np.inf)
-    return keep
 
 
 def position_tolerance(log_scales: np.ndarray) -> float:
@@ -55,6 +47,8 @@ class Losses:
         self.sh_degree = min(source.header.sh_degree, max_degree)
         """The degree of cleaned blocks."""
         self.dropped = 0
+        self.reach = 0.0
+        """The largest size of a coordinate in the cleaned blocks so far."""
 
     def clean(self, block: Splats) -> Splats:
         """The block as the format can take it: only usable rows, and no more SH bands than it holds.
@@ -69,8 +63,6 @@ class Losses:
             block = block.replace(sh_rest=block.sh_rest[:, :, : SH_COEFFICIENTS[self.sh_degree]])
         if not keep.all():
             block = block[keep]
-            with self._lock:
-                self.dropped += len(keep) - len(block)
         if "origin" not in self._keeps and any(self._header.meta.origin) and len(block):
             exact = block.positions + np.array(self._header.meta.origin)
             with np.errstate(over="ignore"):
@@ -78,6 +70,10 @@ class Losses:
             error = np.median(np.abs(block.positions - exact).max(axis=1))
             if 2 * error > position_tolerance(block.log_scales):
                 raise self.too_far(float(np.median(np.abs(exact).max(axis=1))))
+        reach = float(np.abs(block.positions).max(initial=0))
+        with self._lock:
+            self.dropped += len(keep) - len(block)
+            self.reach = max(self.reach, reach)
         return block
 
     def too_far(self, distance: float) -> LimitError:

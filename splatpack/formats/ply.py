@@ -20,6 +20,7 @@ from splatpack.formats.table import TableSource
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
+from splatpack.runtime.reserve import reserve_disk
 from splatpack.scene import EXACT_SUFFIX, NORMALS, Splats
 from splatpack.source import Header, Source
 
@@ -66,6 +67,7 @@ def write(source: Source, output: Output) -> WriteReport:
     header = source.header
     layout = _Layout(header)
     text = format_header(format_comments(header.meta, absolute=True), [("vertex", header.count, layout.row)])
+    reserve_disk(output.file, len(text) + header.count * layout.row.itemsize)
     output.file.write(text)
     with task("Writing PLY", header.count) as advance:
         for rows in source.map(layout.pack):

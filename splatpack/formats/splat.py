@@ -15,6 +15,7 @@ from splatpack.kernels.rotation import normalize_rotations
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
+from splatpack.runtime.reserve import reserve_disk
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import imap
 from splatpack.scene import Splats
@@ -44,9 +45,10 @@ class _Splat(FileSource, FillSource):
         if np.count_nonzero(~np.isfinite(floats).all(axis=1)) > len(records) / 20:
             raise file.error("is not a .splat file: its positions and scales are not finite")
         lengths = np.linalg.norm(_RECORD.get(records, "rotations") / 128 - 1, axis=1)
-        if np.count_nonzero((np.abs(lengths - 1) > 0.05) & (lengths > 0)) > len(records) / 2:
-            if ((records >= 9) & (records < 127)).all() or not records.any():
-                raise file.error("is not a .splat file: it holds only text or zeros")
+        if np.count_nonzero((np.abs(lengths - 1) > 0.25) & (lengths > 0)) > len(records) / 2:
+            raise file.error("is not a .splat file: its rotations are not unit quaternions")
+        if count and ((records >= ord("\t")) & (records <= ord("~"))).all():
+            raise file.error("is text, not a .splat file")
 
     def _records(self, start: int, count: int) -> np.ndarray:
         return self.file.array(start * _RECORD.width, count * _RECORD.width).reshape(count, _RECORD.width)
@@ -100,6 +102,7 @@ def write(source: Source, output: Output) -> WriteReport:
 
     with RecordTable(_RECORD.width, source.header.count) as table:
         collect(source, pack, table)
+        reserve_disk(output.file, table.count * _RECORD.width)
         with task("Writing .splat", table.count) as advance:
             for records in imap(lambda part: part(), table.sorted_parts(_importance_keys, 4 * PART_ROWS)):
                 output.file.write(records.data)

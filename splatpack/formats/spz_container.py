@@ -1,4 +1,4 @@
-"""Reads the two SPZ containers, one gzip member or a zstd frame for each stream, without unpacking them whole."""
+"""Reads SPZ's two containers piece by piece: one gzip member, or a zstd frame for each stream."""
 
 from __future__ import annotations
 

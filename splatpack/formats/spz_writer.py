@@ -121,7 +121,6 @@ class _Encoder:
         self, losses: Losses, version: int, sh_bits: tuple[int, int], turn: Callable[[Splats], Splats] | None
     ) -> None:
         self._losses, self._version, self._sh_bits, self._turn = losses, version, sh_bits, turn
-        self._reaches = [0.0]
         self.fractional_bits = _USUAL_FRACTIONAL_BITS
         self.layout = RecordLayout(
             positions=("f4", 3),
@@ -135,7 +134,6 @@ class _Encoder:
     def pack(self, block: Splats) -> np.ndarray:
         block = self._losses.clean(block)
         block = self._turn(block) if self._turn else block
-        self._reaches.append(float(np.abs(block.positions).max(initial=0)))
         colour, clipped = quantize_counting(block.sh_dc, *spz.COLOUR_RANGE)
         self._losses.clip("colour values to -0.44..1.44", clipped)
         sh, clipped = pack_spz_sh_counting(block.sh_rest, self._sh_bits)
@@ -164,7 +162,7 @@ class _Encoder:
             bits = _USUAL_FRACTIONAL_BITS if needed <= _USUAL_FRACTIONAL_BITS else needed + 2
             if needed > _USUAL_FRACTIONAL_BITS and _bits_that_reach(bulk) >= _USUAL_FRACTIONAL_BITS:
                 needed = min(needed, _bits_that_reach(bulk))
-            bits = max(needed, min(bits, _bits_that_reach(max(self._reaches))))
+            bits = max(needed, min(bits, _bits_that_reach(self._losses.reach)))
         if bits > _bits_that_reach(bulk):
             raise self._losses.too_far(bulk)
         self.fractional_bits = bits
@@ -193,7 +191,7 @@ class _Encoder:
         streams = {name: self.layout.get(records, name) for name in names}
         positions, scales = streams["positions"], streams["scales"]
         limit = FIXED_MAX * 2.0**-self.fractional_bits
-        if max(self._reaches) > limit:
+        if self._losses.reach > limit:
             # Shrinking a splat as it comes nearer keeps its look from the middle of the scene.
             excess = np.maximum(np.abs(positions).max(axis=1, keepdims=True) / np.float64(limit), 1)
             positions /= excess

@@ -162,16 +162,17 @@ def _unpack(
     for i in range(len(words)):
         word = words[i]
         valid = np.uint32(word & spare_bits) == np.uint32(spare_bits)
-        first = _part(word >> (first_shift & 31), top, niantic) if valid else _ZERO
-        second = _part(word >> (second_shift & 31), top, niantic) if valid else _ZERO
-        third = _part(word >> (third_shift & 31), top, niantic) if valid else _ZERO
-        index = np.int32((word >> (index_shift & 31)) & 3) if valid else np.int32(0)
+        scale = _ONE if valid else _ZERO
+        first = _part(word >> (first_shift & 31), top, niantic) * scale
+        second = _part(word >> (second_shift & 31), top, niantic) * scale
+        third = _part(word >> (third_shift & 31), top, niantic) * scale
+        index = np.int32((word >> (index_shift & 31)) & 3 * valid)
         rest = _ONE - (first * first + second * second + third * third)
         largest = np.sqrt(rest if rest > _ZERO else _ZERO)
-        a = largest if index == 0 else first
-        b = largest if index == 1 else first if index == 0 else second
-        c = largest if index == 2 else third if index == 3 else second
-        d = largest if index == 3 else third
+        # Testing the index bit by bit keeps LLVM from making a switch, which it cannot vectorise.
+        a, b = (first, largest) if index & 1 else (largest, first)
+        c, d = (third, largest) if index & 1 else (largest, third)
+        a, b, c, d = (first, second, c, d) if index & 2 else (a, b, second, third)
         if niantic:
             a, b, c, d = d, a, b, c
         rotations[4 * i], rotations[4 * i + 1], rotations[4 * i + 2], rotations[4 * i + 3] = a, b, c, d

@@ -1,7 +1,8 @@
 """A stable, parallel radix sort of unsigned integer keys.
 
-One pass on all threads deals the keys into buckets that fit the CPU's cache. Each bucket is then split
-by its own leading bits until an insertion sort can finish, so equal or unused bits cost nothing.
+A counting pass on all threads deals the keys by their leading 16 bits into buckets that fit the CPU's
+cache. In a bucket the remaining bits are one wide digit: joined to the row's number in a single word, it
+is put in order by NumPy's vectorised sort, which that makes stable.
 """
 
 from __future__ import annotations
@@ -14,9 +15,10 @@ from splatpack.errors import OptionError
 from splatpack.runtime.jit import helper, kernel
 from splatpack.runtime.threads import parallel_map, split_rows
 
-_BUCKETS = 1 << 10
-_MAX_DIGIT_BITS = 13
-_INSERTION_RUN = 24
+_DIGITS = 1 << 16
+_BUCKET_ROWS = 1 << 14
+_MAX_BUCKETS = 1 << 11
+_SAMPLES_PER_BUCKET = 16
 _GRAIN = 1 << 17
 
 
@@ -27,118 +29,108 @@ def radix_argsort(keys: np.ndarray) -> np.ndarray:
         raise OptionError(f"keys must be one row of unsigned integers, not {keys.dtype} {keys.shape}")
     keys = np.ascontiguousarray(keys, np.uint64)
     count = len(keys)
-    if count <= _GRAIN // 4:
+    if count <= 2 * _BUCKET_ROWS:
         dealt, order, ends = keys.copy(), np.arange(count), np.array([0, count])
     else:
         dealt, order, ends = _deal(keys)
 
-    def finish(buckets: np.ndarray) -> None:
-        largest = int(np.diff(buckets).max())
-        spare = np.empty(largest, np.uint64), np.empty(largest, np.int64)
-        stack = np.empty(2 * (largest // _INSERTION_RUN + 1), np.int64)
-        _sort_buckets(dealt, order, buckets, *spare, stack, np.empty(1 << _MAX_DIGIT_BITS, np.int64))
+    def finish(buckets: list[int]) -> None:
+        for start, stop in pairwise(buckets):
+            if stop - start > 1:
+                _sort_bucket(dealt[start:stop], order[start:stop])
 
-    cuts = np.unique(np.searchsorted(ends, [*range(0, count, _GRAIN), count]))
-    parallel_map(finish, [ends[first : last + 1] for first, last in pairwise(cuts)])
+    cuts = sorted(set(np.searchsorted(ends, [*range(0, count, _GRAIN // 2), count]).tolist()))
+    parallel_map(finish, [ends[first : last + 1].tolist() for first, last in pairwise(cuts)])
     return order
 
 
 def _deal(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The keys grouped into buckets, where each came from, and the buckets' boundaries."""
-    # The buckets span the middle of a sample, so that a few extreme keys cannot crowd the rest into one.
-    sample = np.sort(keys[:: len(keys) // 512])
-    low, high = sample[16], sample[-17]
-    shift = np.uint64((int(high - low) // _BUCKETS).bit_length())
-    sizes = np.zeros((-(-len(keys) // _GRAIN), _BUCKETS), np.int64)
-    split_rows(lambda a, b: _count(keys[a:b], low, shift, sizes[a // _GRAIN]), len(keys), _GRAIN)
+    # Digits span the middle of a sample, so that a few extreme keys cannot crowd the rest into one.
+    # Neighbouring digits share a bucket until it is full.
+    wanted = min(len(keys) // _BUCKET_ROWS, _MAX_BUCKETS)
+    sample = np.sort(keys[:: len(keys) // max(512, wanted * _SAMPLES_PER_BUCKET)])
+    low, high = sample[len(sample) // 64], sample[-len(sample) // 64]
+    shift = np.uint64((int(high - low) // _DIGITS).bit_length())
+    firsts = (sample[:: len(sample) // wanted].clip(low, high) - low) >> shift
+    spans = np.diff(firsts.astype(np.int64), prepend=0, append=_DIGITS)
+    digits = (low, shift, np.arange(len(spans), dtype=np.uint16).repeat(spans))
+
+    sizes = np.zeros((-(-len(keys) // _GRAIN), len(spans)), np.int64)
+    split_rows(lambda a, b: _count(keys[a:b], *digits, sizes[a // _GRAIN]), len(keys), _GRAIN)
     ends = np.concatenate([[0], sizes.sum(axis=0).cumsum()])
     cursors = ends[:-1] + sizes.cumsum(axis=0) - sizes
     dealt, order = np.empty_like(keys), np.empty(len(keys), np.int64)
     split_rows(
-        lambda a, b: _scatter(keys[a:b], a, low, shift, cursors[a // _GRAIN], dealt, order), len(keys), _GRAIN
+        lambda a, b: _scatter(keys[a:b], *digits, a, cursors[a // _GRAIN], dealt, order), len(keys), _GRAIN
     )
     return dealt, order, ends
 
 
+def _sort_bucket(keys: np.ndarray, order: np.ndarray) -> None:
+    """Puts `order` in the order of `keys`, which it may shuffle."""
+    low, row_bits = keys.min(), (len(keys) - 1).bit_length()
+    key_bits, digit_bits = int(keys.max() - low).bit_length(), 64 - row_bits
+    if not key_bits:
+        return
+    words = np.empty_like(keys)
+
+    def sort_by(shift: int, *arrays: np.ndarray) -> None:
+        _join(keys, low, np.uint64(shift), np.uint64(row_bits), words)
+        words.sort()
+        for array in arrays:
+            _permute(words, np.uint64(2**row_bits - 1), array.view(np.int64), np.empty_like(order))
+
+    if key_bits <= digit_bits:
+        return sort_by(0, order)
+    # The leading digit nearly always decides. If it does not, go through all digits from the last.
+    sort_by(key_bits - digit_bits, order, keys)
+    if (keys[1:] < keys[:-1]).any():
+        for shift in range(0, key_bits, digit_bits):
+            sort_by(shift, order, keys)
+
+
 @helper
-def _bucket(key: np.uint64, low: np.uint64, shift: np.uint64) -> np.uint64:
-    bucket = (key - low) >> shift if key > low else np.uint64(0)
-    return bucket if bucket < np.uint64(_BUCKETS) else np.uint64(_BUCKETS - 1)
+def _bucket(key: np.uint64, low: np.uint64, shift: np.uint64, buckets: np.ndarray) -> np.uint16:
+    digit = (key - low) >> shift if key > low else np.uint64(0)
+    return buckets[digit if digit < np.uint64(_DIGITS) else np.uint64(_DIGITS - 1)]
 
 
 @kernel
-def _count(keys: np.ndarray, low: np.uint64, shift: np.uint64, sizes: np.ndarray) -> None:
+def _count(
+    keys: np.ndarray, low: np.uint64, shift: np.uint64, buckets: np.ndarray, sizes: np.ndarray
+) -> None:
     for i in range(len(keys)):
-        sizes[_bucket(keys[i], low, shift)] += 1
+        sizes[_bucket(keys[i], low, shift, buckets)] += 1
 
 
 @kernel
 def _scatter(
     keys: np.ndarray,
-    first: int,
     low: np.uint64,
     shift: np.uint64,
+    buckets: np.ndarray,
+    first: int,
     cursors: np.ndarray,
     dealt: np.ndarray,
     order: np.ndarray,
 ) -> None:
     for i in range(len(keys)):
-        bucket = _bucket(keys[i], low, shift)
+        bucket = _bucket(keys[i], low, shift, buckets)
         slot = np.uint64(cursors[bucket])
         cursors[bucket] += 1
         dealt[slot], order[slot] = keys[i], first + i
 
 
 @kernel
-def _sort_buckets(
-    keys: np.ndarray,
-    order: np.ndarray,
-    ends: np.ndarray,
-    spare_keys: np.ndarray,
-    spare_order: np.ndarray,
-    stack: np.ndarray,
-    cursors: np.ndarray,
-) -> None:
-    # Unsigned indices spare Numba's test for negative ones.
-    one = np.uint64(1)
-    for bucket in range(len(ends) - 1):
-        stack[0], stack[1] = ends[bucket], ends[bucket + 1]
-        depth = 2 if stack[1] - stack[0] > _INSERTION_RUN else 0
-        while depth:
-            depth -= 2
-            start, stop = np.uint64(stack[depth]), np.uint64(stack[depth + 1])
-            low = high = keys[start]
-            for i in range(start, stop):
-                key = keys[i]
-                low, high = key if key < low else low, key if key > high else high
-                spare_keys[i - start], spare_order[i - start] = key, order[i]
-            if low == high:
-                continue
-            size, shift = stop - start, np.uint64(0)
-            limit = size + size if size < np.uint64(len(cursors) // 2) else np.uint64(len(cursors))
-            while (high - low) >> shift >= limit:
-                shift += one
-            digits = ((high - low) >> shift) + one
-            for digit in range(digits):
-                cursors[digit] = 0
-            for i in range(size):
-                cursors[(spare_keys[i] - low) >> shift] += 1
-            total = np.int64(start)
-            for digit in range(digits):
-                run, cursors[digit] = cursors[digit], total
-                if run > _INSERTION_RUN:
-                    stack[depth], stack[depth + 1] = total, total + run
-                    depth += 2
-                total += run
-            for i in range(size):
-                digit = (spare_keys[i] - low) >> shift
-                slot = np.uint64(cursors[digit])
-                cursors[digit] += 1
-                keys[slot], order[slot] = spare_keys[i], spare_order[i]
-        start = np.uint64(ends[bucket])
-        for i in range(start + one, np.uint64(ends[bucket + 1])):
-            key, index, slot = keys[i], order[i], np.uint64(i)
-            while slot > start and keys[slot - one] > key:
-                keys[slot], order[slot] = keys[slot - one], order[slot - one]
-                slot -= one
-            keys[slot], order[slot] = key, index
+def _join(keys: np.ndarray, low: np.uint64, shift: np.uint64, row_bits: np.uint64, words: np.ndarray) -> None:
+    for i in range(len(keys)):
+        words[i] = (keys[i] - low) >> shift << row_bits | np.uint64(i)
+
+
+@kernel
+def _permute(words: np.ndarray, row_mask: np.uint64, values: np.ndarray, spare: np.ndarray) -> None:
+    for i in range(len(words)):
+        spare[i] = values[i]
+    for i in range(len(words)):
+        values[i] = spare[words[i] & row_mask]
