@@ -8,6 +8,7 @@ __all__, __getattr__, __dir__ = lazy_exports(
     __name__,
     {
         "api": ["read", "write", "open", "convert", "compress", "decompress", "info"],
+        "demo.generate": ["demo_scene", "demo_cameras"],
         "errors": ["SplatpackError", "FormatError", "LimitError", "OptionError", "OutputError"],
         "pipeline.compare": ["compare"],
         "render.camera_files": ["load_cameras"],

@@ -1,12 +1,15 @@
 """Scenes and outside data that tests share."""
 
+import io
 import os
 import tempfile
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from splatpack.cli.main import run
 from splatpack.scene import SH_COEFFICIENTS, Splats
 
 SHARED = Path(os.environ.get("SPLATPACK_SHARED", Path(__file__).resolve().parents[2] / "shared"))
@@ -31,3 +34,12 @@ def random_splats(count, sh_degree=3, seed=0):
         sh_dc=rng.uniform(-1.6, 1.6, (count, 3)),
         sh_rest=rng.normal(0, 0.08, (count, 3, SH_COEFFICIENTS[sh_degree])),
     )
+
+
+def run_cli(*arguments):
+    """Run a command line in this process. Gives its exit status, stdout and stderr."""
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        status = run([str(argument) for argument in arguments])
+    lines = err.getvalue().splitlines(keepends=True)
+    return status, out.getvalue(), "".join(line for line in lines if not line.startswith("Compiling"))
