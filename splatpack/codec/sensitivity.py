@@ -20,6 +20,9 @@ class Sensitivity:
     directions: np.ndarray
     """(n, 64) uint8: the share of `colour` that comes from each of `kernels.directions`' cells, as its
     square root, with the largest at 255. (n, 0) for a scene without higher SH."""
+    settled: bool = False
+    """True once opacity and colour have been fitted to the geometry as it decodes. An encoder must then
+    decode the geometry as it did before, and must not adjust them to make up for its errors."""
 
     @property
     def colour(self) -> np.ndarray:
@@ -55,4 +58,4 @@ class Sensitivity:
         return len(self.rows)
 
     def __getitem__(self, rows: Any) -> Sensitivity:
-        return Sensitivity(self.rows[rows], self.directions[rows])
+        return Sensitivity(self.rows[rows], self.directions[rows], self.settled)

@@ -49,15 +49,26 @@ def generate_views(
 
 
 def plan_views(
-    renderer: Renderer, count: int, seed: int = 0, cameras: Sequence[Camera] | None = None
+    renderer: Renderer, count: int, seed: int = 0, cameras: Sequence[Camera] | None = None, share: float = 1.0
 ) -> ViewSet:
-    """`generate_views`, and then orbits, close-ups and views from behind, at a lower weight."""
+    """`generate_views`, and then orbits, close-ups and views from behind, at a lower weight.
+
+    If the renderer holds only a `share` of a scene's splats, views made for it get that share of the weight.
+    """
     planner, rare = _Planner(renderer, seed, SIZE), max(1, round(count * _UNLIKELY_COUNT))
     usual = max(1, count - rare)
     chosen = planner.likely(usual, cameras) + planner.unlikely(rare)
     shades = planner.rng.permutation(len(chosen)) % 2
     chosen = [camera.replace(background=shade) for camera, shade in zip(chosen, shades, strict=True)]
-    return ViewSet(chosen, [1 / usual] * usual + [_UNLIKELY_WEIGHT / rare] * rare, usual)
+    given = _given(usual, cameras)
+    weights = (
+        [1 / usual] * given + [share / usual] * (usual - given) + [share * _UNLIKELY_WEIGHT / rare] * rare
+    )
+    return ViewSet(chosen, weights, usual)
+
+
+def _given(count: int, cameras: Sequence[Camera] | None) -> int:
+    return round(count * _GIVEN_WEIGHT) if cameras else 0
 
 
 def up_axis(scene: Splats | Renderer) -> np.ndarray:
@@ -76,7 +87,7 @@ class _Planner:
         self.up = np.array([0.0, -1.0, 0.0])
 
     def likely(self, count: int, cameras: Sequence[Camera] | None) -> list[Camera]:
-        given = round(count * _GIVEN_WEIGHT) if cameras else 0
+        given = _given(count, cameras)
         eyes, targets = self.vantage.likely(max(count - given, 64))
         if self.meta.axes:
             self.up = axes_matrix("RUB", self.meta.axes) @ [0.0, 1.0, 0.0]

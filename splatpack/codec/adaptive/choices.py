@@ -158,7 +158,7 @@ def _made_up(job: Job, axis: int, decoded: Any) -> Any:
 
 @routine
 def aim(job: Job, slot: int, values: Any) -> Any:
-    """A slot's target, given the slots decoded so far; and its best level, or for a step how much it serves."""
+    """A slot's target, given the slots so far; and its best level, or for a step how much it serves."""
     size, middle_value, thin_value = (
         load(values, SIZE * LANES),
         load(values, MIDDLE * LANES),
@@ -208,7 +208,7 @@ def _cost(bits: Any, context: int, number: int) -> float:
 def choose_numbers(
     bits: Any, exact: Any, weight: Any, step: Any, is_step: bool, contexts: Any, numbers: Any
 ) -> None:
-    """Round `exact` down, up or to zero. `weight` is what a miss of 1 costs, or how many values a step serves."""
+    """Round `exact` down, up or to zero. `weight` is the cost of missing by 1, or how much a step serves."""
     exact = clamp(exact, -_MOST, _MOST)
     best, least = broadcast(0.0), broadcast(np.inf)
     for candidate in range(3):
@@ -288,7 +288,7 @@ def choose_sh(
 
 @routine
 def choose_offsets(job: Job, lane: int, centre: Any, sides: Any, counts: Any, numbers: Any) -> None:
-    """The point of a cell's grid that is nearest in the splat's own metric, where a slide along it is cheap."""
+    """The point of a cell's grid that is nearest in the splat's own metric, in which sliding is cheap."""
     aims = job.aims
     long = aims[goal.LONG_AXIS, lane], aims[goal.LONG_AXIS + 1, lane], aims[goal.LONG_AXIS + 2, lane]
     thin = aims[goal.THIN_AXIS, lane], aims[goal.THIN_AXIS + 1, lane], aims[goal.THIN_AXIS + 2, lane]

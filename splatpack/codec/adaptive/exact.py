@@ -15,7 +15,7 @@ exact_helper = helper(fastmath=False, _nrt=False)
 routine = kernel(fastmath=False, _nrt=False, no_cpython_wrapper=True)
 """For a function that only kernels call, and that is too long to inline."""
 
-_ONE = 1064992212.0  # The bits of 1.0, less the mean error of reading a mantissa as its own logarithm.
+_ONE = 1064992192.0  # The bits of 1.0, less the mean error of reading a mantissa as its own logarithm.
 
 
 @exact_helper

@@ -101,7 +101,7 @@ def _code_angle(
 
 @routine
 def code_pole(coder: Coder, state: State, job: Job, lanes: int, spread: Any) -> Any:
-    """Gives the tilt in radians, as decoded and as it truly is. Leaves the tilted frame as the splat's axes."""
+    """Gives the tilt in radians, as decoded and as it truly is. Leaves the tilted frame as the axes."""
     needle, level = _is_needle(state), row(state.own, TILT_STEP)
     pole, side = expected_frame(deviator(tensor_of(state.near))[0], where(needle, 1.0, -1.0))
     store(state.near, TENSOR * LANES, choose(needle, side, pole))

@@ -43,6 +43,8 @@ def goals_of(splats: Splats, sensitivity: Sensitivity) -> Goals:
         np.ascontiguousarray(sensitivity.rows),
     )
     split_rows(lambda a, b: _fill(*splats.arrays[:4], sensitivities, rows, a, b, TUNE), len(rows))
+    if sensitivity.settled:
+        rows[:, PULLS : PULLS + 3] = 0
     return Goals(rows, splats.sh_dc, splats.sh_rest, np.ascontiguousarray(sensitivity.directions))
 
 
@@ -53,7 +55,8 @@ def _level(sensitivity: float) -> float:
 
 @kernel(_nrt=False)
 def _fill(
-    positions: Any, log_scales: Any, rotations: Any, logits: Any, fisher: Any, rows: Any, start: int, stop: int, tune: Any
+    positions: Any, log_scales: Any, rotations: Any, logits: Any,
+    fisher: Any, rows: Any, start: int, stop: int, tune: Any,
 ) -> None:  # fmt: skip
     per_octave = math.log(2) ** 2
     for n in range(start, stop):

@@ -93,7 +93,7 @@ class AdaptiveStage(Stage):
         return dict(zip(ATTRIBUTES, splats.arrays, strict=True))
 
     def code(self, goals: Goals, rows: np.ndarray, price: float, record: bool = False) -> Coded:
-        """Choose the numbers for these rows of `goals`, where a bit is worth `price` in mean squared error."""
+        """Choose the numbers for these rows of `goals`, where a bit is worth `price` in squared error."""
         shift, rows = float(np.log2(price) / 2), rows.astype(np.int64)
         points = goals.rows[:, goal.POSITION : goal.POSITION + 4].take(rows, axis=0)
         points[:, 3] = np.exp2(np.minimum(goals.rows[rows, goal.POSITION_LEVEL] + shift, 120))

@@ -1,0 +1,150 @@
+"""`compress` under rate control: measure the scene, find the price that meets the target, and write."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from splatpack.errors import LimitError
+from splatpack.formats.losses import Losses
+from splatpack.formats.registry import Format
+from splatpack.optimize.encoder import Encoder, Measured
+from splatpack.optimize.grading import Grade
+from splatpack.optimize.search import DEFAULT_QUALITY, Target, Trial, search
+from splatpack.pipeline.adaptive_regions import Studied, encode_region, memory_of, study_scene
+from splatpack.pipeline.job import Job
+from splatpack.pipeline.reports import CompressReport
+from splatpack.pipeline.settings import CompressSettings
+from splatpack.runtime.outputs import Output
+from splatpack.source import Source
+
+_SCOUTS = 2
+"""How many regions a large scene's first trials look at."""
+_REFIT_OCTAVES = 1.5
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A scene's payloads in the store, and the encoder that made them."""
+
+    encoder: Encoder
+    name: str
+    regions: Sequence[Studied]
+
+    def payloads(self) -> Iterator[Any]:
+        return (studied.store.get(f"{self.name} {studied.region.index}") for studied in self.regions)
+
+
+def compress_adaptive(
+    source: Source, output: Output, format: Format, job: Job, settings: CompressSettings
+) -> CompressReport:
+    target = target_of(settings)
+    module = import_module(f"splatpack.optimize.{format.name}_encoder")
+    recorded = {
+        "preset": "adaptive",
+        "quality": target.quality,
+        "size": target.size,
+        "refine": settings.refine,
+    }
+    encoder, losses = module.start(source, settings.sh_degree, recorded, **(settings.options or {}))
+    regions, sample = study_scene(source, job, settings.cameras, losses.sh_degree)
+    best = find_encoding(job, encoder, regions, sample, target)
+    if target.size and best.size and best.size > target.size:
+        raise LimitError(f"{output.name}: cannot be made smaller than {best.size:,} bytes")
+    written = best.result.encoder.write(output, best.result.payloads)
+    return graded_report(CompressReport.of(written), best.grade, target, losses)
+
+
+def target_of(settings: CompressSettings) -> Target:
+    return Target(size=settings.size) if settings.size else Target(settings.quality or DEFAULT_QUALITY)
+
+
+def graded_report(
+    report: CompressReport, grade: Grade | None, target: Target, losses: Losses
+) -> CompressReport:
+    report.notes += losses.notes()
+    if grade is not None:
+        report.psnr, report.worst_psnr = grade.psnr, grade.worst
+        if target.quality and grade.level < target.quality:
+            report.target_met = False
+            report.notes.append(
+                f"{target.quality:g} dB is out of reach with this format and SH degree. This is the best "
+                f"that they allow: {grade.psnr:.1f} dB, and {min(grade.worst, grade.worst_unlikely):.1f} dB "
+                "in the worst view of any kind."
+            )
+    if target.size and report.size < 0.97 * target.size:
+        report.notes.append("The file is well under the limit, because more bytes would not improve it.")
+    return report
+
+
+def find_encoding(
+    job: Job, encoder: Encoder, regions: Sequence[Studied], sample: Sequence[Measured], target: Target
+) -> Trial[Encoding]:
+    """The encoding that best meets the target, with its grade if there is anything to look at."""
+    price = _first_price(sample, sum(studied.region.count for studied in regions), target)
+    scouts = (
+        [regions[int((n + 0.5) * len(regions) / _SCOUTS)] for n in range(_SCOUTS)]
+        if len(regions) > 4
+        else regions
+    )
+    share = sum(studied.share for studied in scouts)
+    scouting = replace(target, size=math.ceil(target.size * share)) if target.size and regions else target
+    for _ in range(3):
+        fitted, fitted_at = job.once("Fitting", partial(encoder.fitted, sample, price)), price
+        if not regions:
+            return attempt(job, fitted, regions, target, price)
+        first = attempt(job, fitted, scouts, scouting, price)
+        price = scouting.next_price(first)
+        if abs(math.log2(price / fitted_at)) < _REFIT_OCTAVES:
+            break
+    known = [first] if scouts is regions else []
+    return settle(job, fitted, regions, target, price, known)
+
+
+def settle(
+    job: Job,
+    encoder: Encoder,
+    regions: Sequence[Studied],
+    target: Target,
+    price: float,
+    known: Sequence[Trial] = (),
+) -> Trial[Encoding]:
+    """Search from `price`, and grade what is found."""
+    best = search(target, partial(attempt, job, encoder, regions, target), price, known)
+    return (
+        best if best.grade else attempt(job, encoder, regions, Target(), best.price)._replace(size=best.size)
+    )
+
+
+def attempt(
+    job: Job, encoder: Encoder, regions: Sequence[Studied], target: Target, price: float
+) -> Trial[Encoding]:
+    """Encode at one price, measuring only what the target is about."""
+    encoding = Encoding(encoder, job.unique_name("payload"), regions)
+    task = partial(encode_region, encoder, price, encoding.name, not target.size)
+    marks = [own for own in job.map("Encoding", task, regions, memory_of(regions)) if own]
+    grade = Grade.of(marks, whole=regions[0].share == 1) if marks else None
+    size = job.once("Sizing", partial(encoder.size, encoding.payloads)) if target.size else None
+    return Trial(price, size, grade, encoding)
+
+
+def _first_price(sample: Sequence[Measured], count: int, target: Target) -> float:
+    """From a rough model, in which each splat has some twenty values that cost half a bit a factor of two."""
+    worth = np.concatenate([np.empty(0), *(piece.sensitivity.opacity[::8] for piece in sample)]) + 1e-36
+    prices = np.exp2(np.arange(-80.0, 0, 0.5))
+    if not len(worth):
+        return float(prices[0])
+    worth = np.quantile(worth, (np.arange(512) + 0.5) / 512)[:, None]
+    if target.size:
+        octaves = np.log2(worth / (10 * prices))
+        values = 15 + 3 * sample[0].splats.sh_degree
+        excess = count * np.where(octaves > 0, 20 + values / 3 * octaves, 0).mean(0) / 8 - target.size
+        return float(prices[np.argmax(excess <= 0)])
+    errors = count * np.minimum(8 * worth, 100 * prices).mean(0)
+    return float(prices[np.argmin(abs(np.log10(errors) + (target.quality or 0) / 10))])
