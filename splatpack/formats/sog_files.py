@@ -114,7 +114,7 @@ def _grid_sorted(words: np.ndarray, width: int) -> np.ndarray:
     # Positions have 16 bits where the rest have 8, and gain from closeness over all of them.
     spread = np.median(np.abs(cells - np.median(cells, axis=0))) + 1
     places = _POSITION_WEIGHT * np.arcsinh((cells - np.median(cells, axis=0)) / (4 * spread))
-    return words[:, grid_order(np.hstack([places, records[:, 2:].reshape(-1, 12) / 64]), width)]
+    return words.take(grid_order(np.hstack([places, records[:, 2:].reshape(-1, 12) / 64]), width), axis=1)
 
 
 def _palette_image(model: SogModel) -> np.ndarray:
