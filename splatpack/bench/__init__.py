@@ -1,0 +1,24 @@
+"""Sweeping codecs over scenes: sizes, rendered quality, times and memory, as tables, plots and a page.
+
+`splatpack.bench` is both this package and the function `splatpack.bench.sweep.bench`.
+"""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from splatpack.runtime.lazy import lazy_exports
+
+__all__, __getattr__, __dir__ = lazy_exports(
+    __name__, {"curves": ["bd_rate"], "results": ["BenchReport", "Row"], "sweep": ["bench"]}
+)
+
+
+class _CallablePackage(ModuleType):
+    """Importing a package sets its name on its parent, which would hide a function of the same name."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return __getattr__("bench")(*arguments, **options)
+
+
+sys.modules[__name__].__class__ = _CallablePackage

@@ -1,0 +1,211 @@
+"""The TOML file of a sweep: codecs to run, and points that were measured elsewhere. See docs/bench.md."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from splatpack.bench.results import Row
+from splatpack.bench.trials import Trial, codec_trials, own_trial, setting_name
+from splatpack.codec.compose import Codec
+from splatpack.errors import FormatError, OptionError
+from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.locations import Location, is_url
+
+PEERS_FILE = Path(__file__).with_name("peers.toml")
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
+RUN_PLACEHOLDERS = ("input", "output", "python", "threads", "cameras")
+
+_MAX_FILE_BYTES = 1 << 20
+_MAX_SETTINGS = 1000
+_SHARED_KEYS = {"sweep": dict, "timeout": float}
+_OUTSIDE_KEYS = _SHARED_KEYS | {"ending": str, "encode": list, "decode": list}
+_OWN_KEYS = _SHARED_KEYS | {
+    "format": str,
+    "options": dict,
+    "compress": dict,
+    "preset": str,
+    "stages": dict,
+    "order": str,
+}
+_POINT_KEYS = dict.fromkeys(("codec", "scene", "setting", "ending"), str) | {
+    "size": int,
+    "psnr": float,
+    "ssim": float,
+}
+_TYPE_NAMES = {dict: "a table", list: "a list", str: "text", float: "a number", int: "a whole number"}
+
+
+@dataclass
+class Config:
+    trials: list[Trial] = field(default_factory=list)
+    points: list[Row] = field(default_factory=list)
+
+
+def read_config(location: Location) -> Config:
+    """Raises `FormatError`, naming the file and the entry at fault."""
+    with InputFile(location) as file:
+        if file.size > _MAX_FILE_BYTES:
+            raise file.error(f"has more than the {_MAX_FILE_BYTES:,} bytes that a list of codecs may have")
+        data = file.read(0, file.size)
+    folder = os.path.dirname(os.path.abspath(file.path)) if file.path and not is_url(file.path) else None
+    try:
+        document = tomllib.loads(data.decode("utf-8-sig"))
+        _check_keys("the file", document, {"codecs": dict, "points": list, "path": list})
+        if not document.get("codecs") and not document.get("points"):
+            raise OptionError("has no [codecs.NAME] table and no [[points]]")
+        path = tuple(_folder(entry, folder) for entry in document.get("path", ()))
+        entries = document.get("codecs", {}).items()
+        trials = [trial for name, entry in entries for trial in entry_trials(name, entry, folder, path)]
+        return Config(trials, [point_row(point) for point in document.get("points", ())])
+    except UnicodeDecodeError as error:
+        raise FormatError(f"{file.name}: is not UTF-8 text, which TOML must be; save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise FormatError(f"{file.name}: is not valid TOML: {error}") from error
+    except OptionError as error:
+        raise FormatError(f"{file.name}: {error}") from error
+
+
+def entry_trials(name: str, entry: Any, folder: str | None = None, path: tuple[str, ...] = ()) -> list[Trial]:
+    """The trials of one `[codecs.NAME]` table, or of `Codec` objects given in its place."""
+    subject = f"codec {name!r}"
+    if isinstance(entry, Codec) or _holds_codecs(entry):
+        return codec_trials(name, entry)
+    outside = isinstance(entry, Mapping) and bool({"encode", "decode", "ending"} & set(entry))
+    if outside:
+        entry = {
+            key: _words(subject, value) if key in ("encode", "decode") else value
+            for key, value in entry.items()
+        }
+    _check_keys(subject, entry, _OUTSIDE_KEYS if outside else _OWN_KEYS)
+    if not 0 < entry.get("timeout", 1) < math.inf:
+        raise OptionError(f"{subject}: timeout must be a number of seconds above 0")
+    trials = []
+    for values in _settings(subject, entry):
+        filled = _filled({key: value for key, value in entry.items() if key != "sweep"}, values)
+        common = {"codec": name, "setting": setting_name(values), "timeout": entry.get("timeout")}
+        try:
+            trials.append(
+                _outside(filled, **common, folder=folder, path=path) if outside else _own(filled, **common)
+            )
+        except OptionError as error:
+            raise OptionError(f"{subject}: {error}") from error
+    return trials
+
+
+def point_row(point: Any) -> Row:
+    """The row of a size and a quality that were measured elsewhere."""
+    _check_keys("a point", point, _POINT_KEYS)
+    if not {"codec", "size", "psnr"} <= set(point):
+        raise OptionError("a point needs codec, size (in bytes) and psnr")
+    if not (0 < point["size"] < 2**63 and point["psnr"] > 0 and -1 <= point.get("ssim", 0) <= 1):
+        raise OptionError(
+            f"a point of {point['codec']!r} needs a size and a psnr above 0, and an ssim up to 1"
+        )
+    return Row(**{"scene": "", **point, "psnr": float(point["psnr"])}, status="given", outside=True)
+
+
+def _holds_codecs(entry: Any) -> bool:
+    values = (
+        entry.values() if isinstance(entry, Mapping) else entry if isinstance(entry, list | tuple) else ()
+    )
+    return any(isinstance(value, Codec) for value in values)
+
+
+def _check_keys(subject: str, table: Any, kinds: Mapping[str, type]) -> None:
+    if not isinstance(table, Mapping):
+        raise OptionError(f"{subject} must be a table")
+    for key, value in table.items():
+        if key not in kinds:
+            raise OptionError(f"{subject} has the unknown key {key!r}; its keys are {', '.join(kinds)}")
+        if isinstance(value, bool) or not isinstance(
+            value, (int, float) if kinds[key] is float else kinds[key]
+        ):
+            raise OptionError(f"{subject}: {key} must be {_TYPE_NAMES[kinds[key]]}")
+
+
+def _folder(entry: Any, base: str | None) -> str:
+    if not isinstance(entry, str) or "\0" in entry:
+        raise OptionError("path must be a list of folders")
+    return os.path.join(base or "", os.path.expanduser(os.path.expandvars(entry)))
+
+
+def _words(subject: str, command: Any) -> list[str]:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else command
+    except ValueError as error:
+        raise OptionError(f"{subject}: a command cannot be split into words: {error}") from error
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str | int | float) for word in words):
+        raise OptionError(f"{subject}: a command is text, or a list of words")
+    return [str(word) for word in words]
+
+
+def _settings(subject: str, entry: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Every combination of the sweep's values."""
+    sweep = entry.get("sweep", {})
+    used = set(PLACEHOLDER.findall(repr([value for key, value in entry.items() if key != "sweep"])))
+    for key, values in sweep.items():
+        if not isinstance(values, list | tuple) or not values or len(set(map(repr, values))) < len(values):
+            raise OptionError(f"{subject}: sweep.{key} must be a list of different values")
+        if key not in used or key in RUN_PLACEHOLDERS:
+            raise OptionError(
+                f"{subject}: sweep.{key} needs a name of its own, written as {{{key}}} where it goes"
+            )
+    if math.prod(map(len, sweep.values())) > _MAX_SETTINGS:
+        raise OptionError(f"{subject}: its sweep has more than {_MAX_SETTINGS:,} combinations")
+    return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
+
+
+def _filled(value: Any, values: Mapping[str, Any]) -> Any:
+    """With the sweep's values in place. Text that is one placeholder and no more takes the value's type."""
+    if isinstance(value, Mapping):
+        return {key: _filled(item, values) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_filled(item, values) for item in value]
+    if not isinstance(value, str):
+        return value
+    if (whole := PLACEHOLDER.fullmatch(value)) and whole[1] in values:
+        return values[whole[1]]
+    return PLACEHOLDER.sub(lambda match: str(values.get(match[1], match[0])), value)
+
+
+def _outside(entry: dict[str, Any], **common: Any) -> Trial:
+    if not entry.get("encode"):
+        raise OptionError("an outside codec needs an encode command")
+    commands = {key: tuple(map(str, entry.get(key, ()))) for key in ("encode", "decode")}
+    for key, words in commands.items():
+        if words and not all(any(f"{{{name}}}" in word for word in words) for name in ("input", "output")):
+            raise OptionError(f"its {key} command must have {{input}} and {{output}} in it")
+        if any("\0" in word for word in words):
+            raise OptionError(f"its {key} command has a null character")
+    ending = str(entry.get("ending", ".bin"))
+    if not re.fullmatch(r"\.?\w[\w.-]{0,50}", ending):
+        raise OptionError(f'ending must be the end of a file name, such as ".spz", not {ending!r}')
+    return Trial(ending=ending if "." in ending else f".{ending}", **commands, **common)  # type: ignore[arg-type]
+
+
+def _own(entry: dict[str, Any], **common: Any) -> Trial:
+    format, options = str(entry.get("format", "spk")), entry.get("options", {})
+    composed = {"preset", "stages", "order"} & set(entry)
+    if not composed and not {"format", "options", "compress"} & set(entry):
+        raise OptionError("it needs an encode command, a format, a preset or stages")
+    if composed and (format != "spk" or "compress" in entry):
+        raise OptionError(
+            "preset, stages and order describe a fixed .spk codec; leave out format and compress"
+        )
+    options = options | entry.get("compress", {})
+    if not isinstance(options.get("cameras", True), bool):
+        raise OptionError("write cameras = true, and give the cameras themselves with --train-cameras")
+    options = {key: value for key, value in options.items() if (key, value) != ("cameras", False)}
+    if composed:
+        codec = Codec.preset(str(entry.get("preset", "chunked"))).using(**entry.get("stages", {}))
+        options = options | {"codec": codec.replace(order=entry.get("order", codec.order)).to_json()}
+    return own_trial(format=format, options=options, adaptive="compress" in entry, **common)

@@ -1,0 +1,162 @@
+"""What a sweep tries: one `Trial` for each codec at each of its settings."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from splatpack.codec.compose import Codec
+from splatpack.codec.registry import is_built_in, stage_class, stage_ids
+from splatpack.errors import OptionError
+from splatpack.formats.registry import all_formats, get_format
+
+DEFAULT_QUALITIES = (34.0, 38.0, 42.0, 46.0)
+
+_SWEEPS: dict[str, tuple[str, Sequence[Any]]] = {
+    "ksplat": ("level", (0, 1, 2)),
+    "spz": ("sh_bits", ([5, 4], [6, 5], [7, 6], [8, 8])),
+    "sog": ("palette_size", (1024, 4096, 16384)),
+}
+_CHUNKED_SH = ("codebook:256", "codebook:4096", "codebook:16384", "spz", "8bit")
+_ADAPTIVE_FORMATS = ("spk", "spz", "sog", "compressed_ply")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One point of a codec's curve. It has `encode`, an outside command, or else a `format` of ours."""
+
+    codec: str
+    setting: str = ""
+    ending: str
+    """How the encoded file's name ends."""
+    format: str | None = None
+    adaptive: bool = False
+    """Whether `options` are those of `compress`, not those of the format's writer."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Among those of `compress`, "cameras" is True for the scene's training cameras."""
+    encode: tuple[str, ...] = ()
+    decode: tuple[str, ...] = ()
+    """Empty if splatpack is to read the file."""
+    folder: str | None = None
+    """Where the commands run."""
+    path: tuple[str, ...] = ()
+    """Folders to search for the commands, before PATH."""
+    timeout: float | None = None
+    needs_sh: bool = False
+    """For a scene without SH, this would repeat its codec's first trial."""
+
+    @property
+    def needs_cameras(self) -> bool:
+        words = (*self.encode, *self.decode)
+        return self.options.get("cameras") is True or any("{cameras}" in word for word in words)
+
+
+def own_trial(codec: str, setting: str, format: str, options: Mapping[str, Any], **more: Any) -> Trial:
+    chosen = get_format(format)
+    return Trial(
+        codec=codec,
+        setting=setting,
+        ending=chosen.endings[0],
+        format=chosen.name,
+        options=dict(options),
+        **more,
+    )
+
+
+def setting_name(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={_short(value)}" for key, value in values.items())
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "/".join(map(_short, value))
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def built_in_trials(qualities: Sequence[float], cameras: bool = False, refine: bool = False) -> list[Trial]:
+    """Every preset, every format that can be written, and every added stage that names its attributes.
+
+    `cameras` and `refine` each add a further curve for every format that `compress` writes.
+    """
+    aids = ["cameras"] * cameras + ["refine"] * refine
+    trials = [
+        _adaptive(format, aids[:count], float(quality))
+        for format in _ADAPTIVE_FORMATS
+        for count in range(len(aids) + 1)
+        for quality in qualities
+    ]
+    trials += _swept("spk-chunked", "spk", "sh", _CHUNKED_SH, {"preset": "chunked"}, about_sh=True)
+    trials += [own_trial(f"spk-{preset}", "", "spk", {"preset": preset}) for preset in ("half", "lossless")]
+    for format in all_formats():
+        if format.name in _SWEEPS:
+            trials += _swept(format.name, format.name, *_SWEEPS[format.name], {}, format.name != "ksplat")
+        elif format.name != "spk" and _can_write(format):
+            trials.append(own_trial(format.name, "", format.name, {}))
+    for stage_id in stage_ids():
+        if not is_built_in(stage_id) and (codec := _chunked_with(stage_id)):
+            trials.append(own_trial(f"spk-chunked+{stage_id}", "", "spk", {"codec": codec.to_json()}))
+    return trials
+
+
+def _adaptive(format: str, aids: Sequence[str], quality: float) -> Trial:
+    codec, options = "+".join([f"{format}-adaptive", *aids]), {"quality": quality} | dict.fromkeys(aids, True)
+    return own_trial(codec, setting_name({"quality": quality}), format, options, adaptive=True)
+
+
+def _swept(
+    codec: str, format: str, option: str, values: Sequence[Any], fixed: dict[str, Any], about_sh: bool
+) -> list[Trial]:
+    return [
+        own_trial(codec, setting_name({option: v}), format, fixed | {option: v}, needs_sh=about_sh and i > 0)
+        for i, v in enumerate(values)
+    ]
+
+
+def _can_write(format: Any) -> bool:
+    try:
+        return bool(format.writer())
+    except OptionError:
+        return False
+    except ImportError:
+        return True  # Its row will say what is missing.
+
+
+def _chunked_with(stage_id: str) -> Codec | None:
+    try:
+        stage = stage_class(stage_id)()
+    except (OptionError, TypeError):  # It does not load, or has settings without defaults.
+        return None
+    choice: dict[str, Any] = {"+".join(stage.attributes): stage}
+    return Codec.preset("chunked").using(**choice) if stage.attributes else None
+
+
+def codec_trials(name: str, codecs: Any) -> list[Trial]:
+    """The trials of one `Codec`, a list of them, or a mapping from the names of settings to them."""
+    if isinstance(codecs, Codec):
+        codecs = {"": codecs}
+    elif not isinstance(codecs, Mapping):
+        codecs = dict(enumerate(codecs, 1))
+    if not all(isinstance(codec, Codec) for codec in codecs.values()):
+        raise OptionError(f"codec {name!r} must be a Codec, a list of them, or a mapping to them")
+    return [own_trial(name, _short(key), "spk", {"codec": codec.to_json()}) for key, codec in codecs.items()]
+
+
+def choose(trials: Sequence[Trial], patterns: Sequence[str] | None) -> list[Trial]:
+    """The trials whose codec matches one of the shell patterns. Refuses a pattern that matches none."""
+    names = list(dict.fromkeys(trial.codec for trial in trials))
+    chosen = set(names if patterns is None else ())
+    for pattern in patterns or ():
+        if not (matches := [name for name in names if name == pattern or fnmatchcase(name, pattern)]):
+            raise OptionError(f"no codec matches {pattern!r}; there are {', '.join(names)}")
+        chosen.update(matches)
+    return [trial for trial in trials if trial.codec in chosen]
+
+
+def for_degree(trials: Sequence[Trial], sh_degree: int) -> list[Trial]:
+    """Without SH, a sweep over SH settings shrinks to one trial."""
+    shrunk = {trial.codec for trial in trials if trial.needs_sh and not sh_degree}
+    kept = [trial for trial in trials if not (trial.needs_sh and trial.codec in shrunk)]
+    return [dataclasses.replace(t, setting="") if t.codec in shrunk else t for t in kept]
