@@ -9,8 +9,13 @@ __all__, __getattr__, __dir__ = lazy_exports(
     {
         "api": ["read", "write", "open", "convert", "compress", "decompress", "info"],
         "demo.generate": ["demo_scene", "demo_cameras"],
+        "edit.settings": ["Edits"],
         "errors": ["SplatpackError", "FormatError", "LimitError", "OptionError", "OutputError"],
+        "optimize.importance": ["importance"],
+        "optimize.views": ["generate_views"],
+        "lod.hierarchy": ["Hierarchy"],
         "pipeline.compare": ["compare"],
+        "pipeline.decimate": ["decimate"],
         "render.camera_files": ["load_cameras"],
         "render.camera": ["Camera"],
         "render.renderer": ["Renderer"],

@@ -89,3 +89,12 @@ def test_survey_doubles_keep_their_detail():
 def test_mistakes_are_named(change, activated, message):
     with pytest.raises(OptionError, match=message):
         Splats.from_arrays(**random_splats(5).to_arrays(activated=False) | change, activated=activated)
+
+
+@pytest.mark.parametrize("count", [0, 1, 400])
+def test_a_scene_shows_in_jupyter(count):
+    scene = random_splats(count).replace(extras={"<i>": np.arange(count)})
+    scene.positions[:1], scene.opacities[-1:] = np.nan, np.inf
+    page = scene._repr_html_()
+    assert f"{count} splats" in page and "<i>" not in page
+    assert ("data:image/jpeg" in page and "&lt;i&gt;" in page) == (count > 0)

@@ -9,6 +9,7 @@ from typing import Any
 
 from splatpack.codec.blocks import MAX_BLOCK_SPLATS, Block, encode_block
 from splatpack.codec.columns import Columns
+from splatpack.codec.exact import Extras
 from splatpack.codec.orders import ORDERS
 from splatpack.codec.registry import stage_from_json, stage_ids
 from splatpack.codec.stage import SECTIONS, Stage
@@ -96,6 +97,11 @@ class Codec:
     def is_lossless(self) -> bool:
         return self.max_sh_degree == 4 and all(stage.id == "lossless" for stage in self.stages)
 
+    @property
+    def hints(self) -> tuple[str, ...]:
+        """The extra columns that its stages read, and that a file does not keep."""
+        return tuple(dict.fromkeys(name for stage in self.stages for name in stage.hints))
+
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "stages": [stage.to_json() for stage in self.stages]}
 
@@ -112,8 +118,8 @@ class Codec:
         stages = list(self.stages)
         if sample.sh_degree == 0:
             stages = [_stage("lossless", s.attributes) if s.attributes == ("sh_rest",) else s for s in stages]
-        if sample.extras:
-            stages.append(_stage("extras", ("extras",)))
+        if kept := tuple(name for name in sample.extras if name not in self.hints):
+            stages.append(Extras.of(kept))
         tables = [stage.fit_to(sample) for stage in stages]
         return FittedCodec([s.bind(t, sample.sh_degree) for s, t in zip(stages, tables, strict=True)], tables)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -66,9 +66,17 @@ class Extras(Stage):
     id = "extras"
     reads_sh = False
     attributes: tuple[str, ...] = ("extras",)
+    names: tuple[str, ...] | None = field(default=None, init=False)
+    """The columns to keep, if not all. It is no setting, since a file's description lists them anyway."""
+
+    @classmethod
+    def of(cls, names: tuple[str, ...]) -> Extras:
+        stage = cls()
+        stage.names = names
+        return stage
 
     def encode(self, block: Splats) -> Columns:
-        return {name: Column(column, 1) for name, column in block.extras.items()}
+        return {name: Column(block.extras[name], 1) for name in self.names or block.extras}
 
     def decode(self, columns: dict[str, np.ndarray], count: int) -> dict[str, Any]:
         return {"extras": columns}

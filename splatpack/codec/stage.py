@@ -91,6 +91,11 @@ class Stage:
         """
         return False
 
+    @property
+    def hints(self) -> tuple[str, ...]:
+        """Extra columns, such as an importance, that `fit` and `encode` read. The file does not keep them."""
+        return ()
+
     def place_of(self, attribute: str) -> slice:
         """Where an attribute lies among the columns of `values`."""
         widths = [math.prod(attribute_shapes(1, self.sh_degree)[name]) for name in self.attributes]

@@ -26,14 +26,15 @@ _building = threading.Lock()
 class Codebook(Stage):
     """The nearest entry of a k-means codebook; then, for each further size, of one for what is left.
 
-    With `weighted`, entries are spent on the splats that show most. Shapes are first put in a canonical
-    form, and each splat keeps its own overall size, so that entries are spent on proportions and turn.
+    With `weighted`, entries are spent on the splats that show most: by `prominence`, or by the extra column
+    that `weighted` names. Shapes are first put in a canonical form, and each splat keeps its own overall
+    size, so that entries are spent on proportions and turn.
     """
 
     id = "codebook"
     reads_sh = False
     sizes: Sequence[int] = (4096,)
-    weighted: bool = True
+    weighted: bool | str = True
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -46,6 +47,11 @@ class Codebook(Stage):
             f"a codebook has 1 to {MAX_ENTRIES:,} entries",
         )
         self.require(type(self.seed) is int and self.seed >= 0, "seed must be a whole number")
+        self.require(isinstance(self.weighted, bool | str), "weighted is true, false or a column's name")
+
+    @property
+    def hints(self) -> tuple[str, ...]:
+        return (self.weighted,) if isinstance(self.weighted, str) else ()
 
     @property
     def row_wise(self) -> bool:
@@ -54,15 +60,15 @@ class Codebook(Stage):
     def fit(self, sample: Splats) -> Columns:
         from splatpack.kernels.clustering import kmeans, nearest_centre
 
-        points = self._points(sample)[0]
-        weights = prominence(sample) if self.weighted else np.ones(len(sample))
+        points, weights = self._points(sample)[0], self._weights(sample)
         tables: dict[str, Any] = {}
         for level, size in enumerate(self.sizes):
             centres = kmeans(points, size, weights, self.seed)
             last = level == len(self.sizes) - 1
             some = slice(None, None, max(1, len(points) >> 13) if last else 1)
             labels = nearest_centre(points[some], centres)
-            step = _entry_step(points[some] - centres[labels], weights[some], centres)
+            finest = 16 if self.row_wise else 64
+            step = _entry_step(points[some] - centres[labels], weights[some], centres, finest)
             codes = np.rint(centres / step).astype(np.int32)
             tables[f"entries{level}"] = Column((codes << 1 ^ codes >> 31).view(np.uint32), HUFFMAN)
             tables[f"step{level}"] = np.array([step])
@@ -98,6 +104,14 @@ class Codebook(Stage):
             sizes = expect(columns, "size", np.int16, count).astype(np.float32) * np.float32(_SIZE_STEP)
             values[:, self.place_of("log_scales")] += sizes[:, None]
         return values if self.row_wise else restore_escapes(values, columns)
+
+    def _weights(self, sample: Splats) -> np.ndarray:
+        if not isinstance(self.weighted, str):
+            return prominence(sample) if self.weighted else np.ones(len(sample))
+        weights = sample.extras[self.weighted].astype(np.float64)
+        usable = bool(np.all((weights >= 0) & (weights < np.inf)))
+        self.require(usable, f"the weights in {self.weighted!r} must be finite, and 0 or more")
+        return weights / (weights.max(initial=0) or 1) + 1e-12
 
     def _label_type(self, level: int) -> type:
         return np.uint8 if self.sizes[level] <= 256 else np.uint16
@@ -140,13 +154,16 @@ def prominence(splats: Splats) -> np.ndarray:
     return np.exp(np.minimum(logs.astype(np.float64) - cap, 0))
 
 
-def _entry_step(residuals: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.float32:
-    """A step for the entries that adds about 1% to the squared error that the codebook has anyway."""
+def _entry_step(residuals: np.ndarray, weights: np.ndarray, centres: np.ndarray, finest: int) -> np.float32:
+    """A step for the entries that adds about 1% to the squared error that the codebook has anyway.
+
+    Where it has next to none, the step stops at the typical value over `finest`.
+    """
     if not residuals.size:
         return np.float32(1)
     error = np.sqrt(np.average(np.square(residuals, dtype=np.float64).mean(axis=1), weights=weights))
     magnitudes = np.abs(centres)
-    return np.float32(max(0.35 * error, np.median(magnitudes) / 64, magnitudes.max() / 2**30, 1e-12))
+    return np.float32(max(0.35 * error, np.median(magnitudes) / finest, magnitudes.max() / 2**30, 1e-12))
 
 
 def _canonical(block: Splats, attributes: tuple[str, ...]) -> Splats:

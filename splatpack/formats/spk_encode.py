@@ -49,26 +49,40 @@ class Encoding:
 
     def __init__(self, source_header: Header, name: str, codec: Codec, settings: dict[str, Any]) -> None:
         self.codec, self._source_header, self._name = codec, source_header, name
-        extras = {k: v for k, v in source_header.extras.items() if codec.is_lossless or not is_passive(k)}
+        if missing := [hint for hint in codec.hints if hint not in source_header.extras]:
+            raise OptionError(f"{name}: has no extra column {missing[0]!r}, which this codec reads")
+        self._carried = {
+            key: dtype
+            for key, dtype in source_header.extras.items()
+            if codec.is_lossless or not is_passive(key) or key in codec.hints
+        }
         self.header = dataclasses.replace(
             source_header,
             sh_degree=min(source_header.sh_degree, codec.max_sh_degree),
             meta=dataclasses.replace(source_header.meta, settings=settings),
-            extras=extras,
+            extras={key: dtype for key, dtype in self._carried.items() if key not in codec.hints},
         )
         """What to write."""
 
+    def empty(self) -> Splats:
+        """A block as `clean` gives it, with no rows."""
+        return dataclasses.replace(self.header, extras=self._carried).allocate(0)
+
+    def fit(self, picks: Iterable[Splats]) -> FittedCodec:
+        """The codec, fitted to what `pick` gave."""
+        return self.codec.fit(Splats.concatenate([self.empty(), *picks]))
+
     @property
     def needs_sample(self) -> bool:
-        """Whether the codec must be fitted to more than `header.allocate(0)`."""
+        """Whether `fit` needs any picks."""
         used = [s for s in self.codec.stages if self.header.sh_degree or s.attributes != ("sh_rest",)]
         return any(type(stage).fit is not Stage.fit for stage in used)
 
     def clean(self, block: Splats) -> Splats:
-        """A block of the source with the rows, bands and extra columns that will be written."""
+        """A block of the source with the rows, bands and extra columns that the stages get."""
         if self.codec.is_lossless:
             return block
-        return self._losses().clean(block.replace(extras={k: block.extras[k] for k in self.header.extras}))
+        return self._losses().clean(block.replace(extras={k: block.extras[k] for k in self._carried}))
 
     def pick(self, block: Splats) -> Splats:
         """A source block's share of the sample: evenly spaced rows, or all of them in a small scene."""
@@ -77,9 +91,9 @@ class Encoding:
 
     def encode(self, fitted: FittedCodec, splats: Splats) -> list[Block]:
         """Clean splats, already in Morton order if the codec wants that, as blocks."""
-        step, reorder = self.codec.block_splats, ORDERS[self.codec.order].within_block
+        step, order = self.codec.block_splats, ORDERS[self.codec.order]
         pieces = (splats[start : start + step] for start in range(0, len(splats), step))
-        return [fitted.encode(piece[reorder(piece)] if reorder else piece) for piece in pieces]
+        return [fitted.encode(order.arranged(piece)) for piece in pieces]
 
     def notes(self, written: int) -> list[str]:
         """What was lost, given how many splats were written."""
@@ -98,8 +112,8 @@ def encode_source(source: Source, output: Output, codec: Codec, settings: dict[s
     """`settings` go into the file's metadata."""
     encoding = Encoding(source.header, source.name, codec, settings)
     header = encoding.header
-    fitted = codec.fit(_sample(source, encoding) if encoding.needs_sample else header.allocate(0))
-    records = _Records(header, fitted)
+    fitted = encoding.fit(_picks(source, encoding) if encoding.needs_sample else ())
+    records = _Records(encoding, fitted)
     streams = codec.order == "input" and codec.block_splats <= PART_ROWS
     with RecordTable(records.layout.width, header.count) as table:
         if streams:
@@ -112,13 +126,11 @@ def encode_source(source: Source, output: Output, codec: Codec, settings: dict[s
     return report
 
 
-def _sample(source: Source, encoding: Encoding) -> Splats:
-    picked = [encoding.header.allocate(0)]
+def _picks(source: Source, encoding: Encoding) -> Iterator[Splats]:
     with task("Sampling", source.header.count) as advance:
         for count, part in source.map(lambda block: (len(block), encoding.pick(block))):
-            picked.append(part)
+            yield part
             advance(count)
-    return Splats.concatenate(picked)
 
 
 def _from_table(
@@ -132,10 +144,8 @@ def _from_table(
         parts = table.parts(rows)
 
     def encode(part: Callable[[], np.ndarray]) -> list[Block]:
-        packed = part()
-        if order.within_block:
-            packed = packed[order.within_block(records.unpack(packed)[0])]
-        return [encode_block(fitted.stages, *records.unpack(packed))]
+        splats, ready = records.unpack(part())
+        return [encode_block(fitted.stages, order.arranged(splats), ready)]
 
     return imap(encode, parts)
 
@@ -150,12 +160,12 @@ def _counted(runs: Iterable[list[Block]], total: int) -> Iterator[Block]:
 class _Records:
     """Splats as rows of bytes, for sorting. Where the codec allows, SH travels as its finished codes."""
 
-    def __init__(self, header: Header, fitted: FittedCodec) -> None:
-        self._header, self._stages = header, fitted.stages
-        compact = not any(stage.reads_sh for stage in fitted.stages)
+    def __init__(self, encoding: Encoding, fitted: FittedCodec) -> None:
+        self._like = empty = encoding.empty()
+        self._stages = fitted.stages
+        compact = not any(s.reads_sh for s in fitted.stages) and not ORDERS[encoding.codec.order].arrange
         early = (i for i, s in enumerate(fitted.stages) if s.row_wise and s.attributes == ("sh_rest",))
         self._early = next(early, None) if compact else None
-        empty = header.allocate(0)
         self._codes = self._sh_codes(empty)
         self._shapes = {name: array.shape[1:] for name, array in self._fields(empty, self._codes).items()}
         types = {name: array.dtype for name, array in self._fields(empty, self._codes).items()}
@@ -168,7 +178,7 @@ class _Records:
         fields = dict(zip(ATTRIBUTES, block.arrays, strict=True))
         if self._early is not None:
             fields["sh_rest"] = block.sh_rest[:, :, :0]
-        fields |= {f"extra {name}": block.extras[name] for name in self._header.extras}
+        fields |= {f"extra {name}": block.extras[name] for name in self._like.extras}
         return fields | {f"code {name}": as_array(column) for name, column in codes.items()}
 
     def pack(self, block: Splats) -> np.ndarray:
@@ -180,8 +190,8 @@ class _Records:
             name: self.layout.get(rows, name).reshape(len(rows), *shape)
             for name, shape in self._shapes.items()
         }
-        extras = {name: got[f"extra {name}"] for name in self._header.extras}
-        splats = Splats(**{name: got[name] for name in ATTRIBUTES}, extras=extras, meta=self._header.meta)
+        extras = {name: got[f"extra {name}"] for name in self._like.extras}
+        splats = Splats(**{name: got[name] for name in ATTRIBUTES}, extras=extras, meta=self._like.meta)
         codes = {
             name: Column(got[f"code {name}"], like.level) if isinstance(like, Column) else got[f"code {name}"]
             for name, like in self._codes.items()

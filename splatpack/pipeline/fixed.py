@@ -23,7 +23,7 @@ from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 from splatpack.source import Source
 
-_BLOCKS_PER_REGION = 16
+_REGION_SPLATS = 1 << 18
 
 
 def compress_fixed(source: Source, output: Output, job: Job, settings: CompressSettings) -> CompressReport:
@@ -36,12 +36,12 @@ def compress_fixed(source: Source, output: Output, job: Job, settings: CompressS
 
     def fit() -> FittedCodec:
         runs = map_runs("Sampling", partial(_pick, encoding), source, job) if encoding.needs_sample else ()
-        return codec.fit(Splats.concatenate([encoding.header.allocate(0), *chain.from_iterable(runs)]))
+        return encoding.fit(chain.from_iterable(runs))
 
     fitted = job.once("Fitting", fit)
     blocks: Iterable[list[Block]]
     if spatial:
-        regions = partition(source, job, _BLOCKS_PER_REGION * max(codec.block_splats, 1 << 14), extras=True)
+        regions = partition(source, job, max(_REGION_SPLATS, codec.block_splats), extras=True)
         memory = 3 * max((region.count for region in regions), default=0) * row_bytes(source.header)
         blocks = job.imap("Encoding", partial(_encode_region, encoding, fitted), regions, memory)
     else:

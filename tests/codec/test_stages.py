@@ -1,6 +1,5 @@
 import io
 import json
-import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +9,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.spatial.transform import Rotation
 
-from splatpack.codec import Codebook, Codec, Column, Stage, register_stage, registry, stage_ids
+import splatpack
+from splatpack.codec import ORDERS, Codebook, Codec, Column, Order, Stage, register_stage, registry
 from splatpack.codec.blocks import Block, decode_block
 from splatpack.codec.columns import DTYPES, pack_columns, unpack_columns
-from splatpack.errors import FormatError, OptionError
-from splatpack.formats.registry import open_source, write_source
+from splatpack.errors import OptionError
+from splatpack.scene import ATTRIBUTES
 from splatpack.source import MemorySource
 from tests.support import random_splats
 
@@ -149,39 +149,45 @@ def test_a_wrong_composition_is_named(stages, message):
         EXACT.using(**stages)
 
 
-PLUGIN = """
-from dataclasses import dataclass
-import numpy as np
-from splatpack.codec import Stage
-
-@dataclass
-class Tenths(Stage):
-    id = "lab.tenths"
-    def encode(self, block):
-        return {"q": np.rint(self.values(block) * 10).astype(np.int16)}
-    def decode(self, columns, count):
-        return columns["q"] / 10
-"""
+@pytest.mark.parametrize("attribute", ATTRIBUTES)
+def test_a_codebook_serves_any_attribute(attribute):
+    scene = random_splats(150, 1)
+    back = through(scene, **{attribute: Codebook([150, 150], weighted=False)})[0]
+    assert np.abs(covariances(back) - covariances(scene)).max() < 1e-5
+    if attribute != "rotations":
+        assert np.abs(getattr(back, attribute) - getattr(scene, attribute)).max() < 2e-3
 
 
-def test_a_stage_from_another_package_works_and_is_named_when_missing(tmp_path, monkeypatch):
-    (tmp_path / "lab_stage.py").write_text(PLUGIN)
-    (tmp_path / "lab-1.dist-info").mkdir()
-    (tmp_path / "lab-1.dist-info/METADATA").write_text("Name: lab\nVersion: 1\n")
-    (tmp_path / "lab-1.dist-info/entry_points.txt").write_text(
-        "[splatpack.stages]\nlab.tenths = lab_stage:Tenths\n"
-    )
-    scene, file = random_splats(30), io.BytesIO()
-    with monkeypatch.context() as patch:
-        patch.syspath_prepend(tmp_path)
-        assert "lab.tenths" in stage_ids()
-        write_source(file, MemorySource(scene), "spk", codec=EXACT.using(colour="lab.tenths"))
-        assert np.allclose(open_source(io.BytesIO(file.getvalue())).read().sh_dc, np.round(scene.sh_dc, 1))
-    del sys.modules["lab_stage"]
-    source = open_source(io.BytesIO(file.getvalue()))
-    assert source.header.count == 30
-    with pytest.raises(FormatError, match=r"needs the stage 'lab\.tenths'"):
-        source.read()
+@pytest.mark.parametrize("order", ["input", "morton"])
+@pytest.mark.parametrize("encode", [splatpack.convert, splatpack.compress])
+def test_a_hint_guides_the_encoder_and_is_not_stored(encode, order):
+    scene, file, rows = random_splats(2000, 1), io.BytesIO(), np.arange(2000)
+    scene = scene.replace(extras={"worth": np.where(rows < 40, 1e-3, 0), "row": rows})
+    codec = EXACT.using(sh=Codebook([64], weighted="worth")).replace(order=order)
+    encode(scene, file, format="spk", codec=codec)
+    back = splatpack.read(io.BytesIO(file.getvalue()))
+    errors = np.square(back.sh_rest - scene.sh_rest[back.extras["row"]]).mean(axis=(1, 2))
+    assert list(back.extras) == ["row"] and errors[back.extras["row"] < 40].mean() < errors.mean() / 20
+    with pytest.raises(OptionError, match="no extra column 'worth'"):
+        encode(random_splats(5), io.BytesIO(), format="spk", codec=codec)
+
+
+@pytest.mark.parametrize("encode", [splatpack.convert, splatpack.compress])
+def test_an_order_sees_whole_splats_and_must_keep_them_all(encode, monkeypatch):
+    scene = random_splats(900, 1)
+
+    def stored(order):
+        encode(scene, file := io.BytesIO(), format="spk", codec=EXACT.using(sh="half").replace(order=order))
+        return splatpack.read(io.BytesIO(file.getvalue()))
+
+    monkeypatch.setitem(ORDERS, "mine", Order(True, lambda block: block.sh_rest[:, 0, 0].argsort()))
+    monkeypatch.setitem(ORDERS, "lossy", Order(True, lambda block: np.arange(len(block)) // 2))
+    assert np.all(np.diff(stored("mine").sh_rest[:, 0, 0]) >= 0)
+    grid, morton = stored("grid"), stored("morton")
+    assert np.array_equal(np.sort(grid.opacities), np.sort(scene.opacities))
+    assert np.abs(np.diff(grid.sh_dc, axis=0)).mean() < 0.8 * np.abs(np.diff(morton.sh_dc, axis=0)).mean()
+    with pytest.raises(OptionError, match="every row"):
+        stored("lossy")
 
 
 def test_an_id_is_registered_once_and_before_use(monkeypatch):

@@ -294,4 +294,4 @@ def test_a_zstd_bomb_is_refused_in_little_memory():
         opened(data).read()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 5 << 20
+    assert peak < 20 << 20

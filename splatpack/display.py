@@ -1,0 +1,49 @@
+"""How a scene shows in Jupyter. This is a top layer, which `Splats` reaches only when asked to display."""
+
+from __future__ import annotations
+
+import base64
+import html
+
+import numpy as np
+
+from splatpack.optimize.framing import find_orbit
+from splatpack.pipeline.excerpt import Excerpt
+from splatpack.render.images import encode_image
+from splatpack.render.renderer import Renderer
+from splatpack.runtime.report import Table
+from splatpack.scene import ATTRIBUTES, Splats
+from splatpack.source import MemorySource
+
+_PICTURE_SIZE = (480, 360)
+_SAMPLE_ROWS = 1 << 14
+
+
+def scene_html(scene: Splats) -> str:
+    """A heading, a picture of the scene (of its middle, if it is large), and its attributes' ranges."""
+    heading = f"<p><b>{html.escape(repr(scene).strip('<>'))}</b></p>"
+    if not len(scene):
+        return heading
+    sample = scene[:: 1 + len(scene) // _SAMPLE_ROWS]
+    arrays = [(name, getattr(scene, name), getattr(sample, name)) for name in ATTRIBUTES]
+    arrays += [(name, column, sample.extras[name]) for name, column in scene.extras.items()]
+    rows = [(name, str(whole.shape), *_percentiles(part)) for name, whole, part in arrays]
+    table = Table(rows, ("", "shape", "1%", "median", "99%")).html()
+    return f'{heading}<div style="display:flex;flex-wrap:wrap;gap:1em">{_picture(scene)}{table}</div>'
+
+
+def _percentiles(values: np.ndarray) -> list[str]:
+    values = values[values == values].astype(np.float64)
+    return (
+        [f"{v:.3g}" for v in np.percentile(values, [1, 50, 99], method="nearest")]
+        if values.size
+        else [""] * 3
+    )
+
+
+def _picture(scene: Splats) -> str:
+    source = MemorySource(scene)
+    renderer = Renderer(Excerpt.choose(source, 1).read(source))
+    image = renderer.render(find_orbit(renderer).camera(size=_PICTURE_SIZE))
+    data = base64.b64encode(encode_image(image, "jpeg")).decode()
+    return f'<img alt="The scene" width="{_PICTURE_SIZE[0]}" src="data:image/jpeg;base64,{data}">'
