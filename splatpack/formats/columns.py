@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from splatpack.codec.stage import SECTIONS
 from splatpack.errors import FormatError
 from splatpack.kernels.appearance import logit
 from splatpack.scene import ATTRIBUTES, EXACT_SUFFIX, NORMALS, SH_C0, SH_COEFFICIENTS, Splats
@@ -39,7 +41,7 @@ def canonical_name(name: str) -> str:
 def as_table(block: Splats, attribute: str) -> np.ndarray:
     """An attribute as an (n, columns) view."""
     array = getattr(block, attribute)
-    return array.reshape(len(array), int(np.prod(array.shape[1:])))
+    return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
 class ColumnMap:
@@ -85,6 +87,15 @@ class ColumnMap:
 
     def dtype(self, name: str) -> np.dtype:
         return self._row[self._fields[name]]
+
+    def sections(self, count: int, size: int) -> dict[str, int]:
+        """Where the bytes go in a file of `size` bytes that holds `count` packed rows."""
+        sections = {
+            SECTIONS[attribute]: count * sum(self.dtype(name).itemsize for name in names)
+            for attribute, names in self.columns.items()
+        }
+        body = count * self._row.itemsize
+        return {**sections, "extras": body - sum(sections.values()), "other": size - body}
 
     def values(self, rows: np.ndarray, attribute: str) -> np.ndarray:
         """An attribute's columns as the file has them, in float64."""

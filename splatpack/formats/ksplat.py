@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -80,6 +81,14 @@ class _Ksplat(FileSource, FillSource):
         self.header = Header(
             count, degree, format="ksplat", details={"level": self._level, "sections": sections}
         )
+
+    def sections(self) -> dict[str, int]:
+        """Where the file's bytes go, as in `WriteReport.sections`."""
+        sizes: Counter[str] = Counter()
+        for section in self._sections:
+            sizes.update(section.layout.sections(section.fields["count"]))
+            sizes["positions"] += section.records_at - section.start
+        return {**sizes, "other": self.file.size - sizes.total()}
 
     def _check_section(self, row: np.void, start: int) -> _Section:
         fields = dict(zip(SECTION_HEADER.names or (), row.item(), strict=True))

@@ -96,7 +96,7 @@ class _Packer:
 
     def __call__(self, block: Splats) -> np.ndarray:
         block = self.losses.clean(block)
-        fields = encode_look(block, self.losses, *[HALF_MAX] * bool(self.level))
+        fields = encode_look(block, self.losses, np.float16 if self.level else np.float32)
         fields["rotations"] = normalize_rotations(block.rotations)
         sh = fields["sh"] = np.empty_like(as_table(block, "sh_rest"))
         for stored, given in band_spans(block.sh_degree):

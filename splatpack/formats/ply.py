@@ -6,8 +6,9 @@ import re
 
 import numpy as np
 
+from splatpack.errors import FormatError
 from splatpack.formats.base import WriteReport
-from splatpack.formats.columns import as_table, attribute_columns, is_reserved
+from splatpack.formats.columns import ColumnMap, as_table, attribute_columns, canonical_name, is_reserved
 from splatpack.formats.ply_body import row_reader
 from splatpack.formats.ply_header import (
     TYPE_NAMES,
@@ -23,9 +24,6 @@ from splatpack.runtime.progress import task
 from splatpack.runtime.reserve import reserve_disk
 from splatpack.scene import EXACT_SUFFIX, NORMALS, Splats
 from splatpack.source import Header, Source
-
-_SECTIONS = {"positions": "positions", "log_scales": "scales", "rotations": "rotations"}
-_SECTIONS |= {"opacities": "opacity", "sh_dc": "colour", "sh_rest": "sh"}
 
 
 def open_source(file: InputFile, *, activated: str | bool | None = None) -> Source:
@@ -45,7 +43,11 @@ def open_source(file: InputFile, *, activated: str | bool | None = None) -> Sour
         raise file.error(f"is a mesh with {faces.count:,} faces, not Gaussian splats")
     meta, absolute = parse_comments(header.comments)
     others = [element.name for element in header.elements if element is not vertex and element.count]
-    return TableSource(
+    notes = [f"Skipped the PLY's other elements ({', '.join(others[:8])})."] if others else []
+    text = header.encoding == "ascii"
+    if text and not file.read(file.size - 1, 1).isspace():
+        notes.append("The last line has no line end: if the file was cut there, its last value is short.")
+    return (TableSource if text else _BinaryPly)(
         file,
         "ply",
         vertex.count,
@@ -55,8 +57,14 @@ def open_source(file: InputFile, *, activated: str | bool | None = None) -> Sour
         activated=activated,
         keep_doubles=True,
         details={"encoding": header.encoding},
-        notes=(f"Skipped the PLY's other elements ({', '.join(others[:8])}).",) if others else (),
+        notes=tuple(notes),
     )
+
+
+class _BinaryPly(TableSource):
+    def sections(self) -> dict[str, int]:
+        """Where the file's bytes go, as in `WriteReport.sections`."""
+        return self._columns.sections(self.header.count, self.file.size)
 
 
 def write(source: Source, output: Output) -> WriteReport:
@@ -73,12 +81,8 @@ def write(source: Source, output: Output) -> WriteReport:
         for rows in source.map(layout.pack):
             output.file.write(rows.view(np.uint8).data)
             advance(len(rows))
-    sections = {
-        _SECTIONS[attribute]: header.count * sum(layout.row[name].itemsize for name in names)
-        for attribute, names in layout.columns.items()
-    }
-    sections["extras"] = header.count * layout.row.itemsize - sum(sections.values())
-    return WriteReport(header.count, {**sections, "other": len(text)}, layout.notes)
+    sections = ColumnMap(layout.row, FormatError).sections(header.count, output.file.tell())
+    return WriteReport(header.count, sections, layout.notes)
 
 
 class _Layout:
@@ -96,7 +100,14 @@ class _Layout:
             if extra.endswith(EXACT_SUFFIX) and extra.removesuffix(EXACT_SUFFIX) in self._wide:
                 continue
             name = re.sub(r"[\s\x00-\x1f]+|end_header", "_", extra) or "_"
-            while is_reserved(name) or (name != extra and (name in types or name in header.extras)):
+            # Readers ignore case and CloudCompare's prefix, so "Red" would collide with "red".
+            taken = {canonical_name(other) for other in self._extras.values()}
+            while (
+                is_reserved(name)
+                or canonical_name(name) in taken
+                or (canonical_name(name) in NORMALS and extra not in NORMALS)
+                or (name != extra and (name in types or name in header.extras))
+            ):
                 name = f"extra_{name}"
             code = {"b1": "u1", "f2": "f4"}.get(dtype.str[1:], dtype.str[1:])
             if name != extra:

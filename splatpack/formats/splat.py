@@ -25,7 +25,6 @@ _RECORD = RecordLayout(
     positions=("<f4", 3), scales=("<f4", 3), colour=("u1", 3), opacity=("u1", 1), rotations=("u1", 4)
 )
 _ROTATION_RANGE = (-1.0, 127 / 128)
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def open_source(file: InputFile) -> Source:
@@ -49,6 +48,10 @@ class _Splat(FileSource, FillSource):
             raise file.error("is not a .splat file: its rotations are not unit quaternions")
         if count and ((records >= ord("\t")) & (records <= ord("~"))).all():
             raise file.error("is text, not a .splat file")
+
+    def sections(self) -> dict[str, int]:
+        """Where the file's bytes go, as in `WriteReport.sections`."""
+        return _RECORD.sections(self.header.count)
 
     def _records(self, start: int, count: int) -> np.ndarray:
         return self.file.array(start * _RECORD.width, count * _RECORD.width).reshape(count, _RECORD.width)
@@ -79,8 +82,9 @@ def decode_look(layout: RecordLayout, records: np.ndarray, scales: np.ndarray, b
     dequantize_alpha(layout.get(records, "opacity"), block.opacities)
 
 
-def encode_look(block: Splats, losses: Losses, largest: float = _LARGEST) -> dict[str, np.ndarray]:
-    """The fields that `decode_look` reads, with scales held to `largest`."""
+def encode_look(block: Splats, losses: Losses, kind: type[np.floating] = np.float32) -> dict[str, np.ndarray]:
+    """The fields that `decode_look` reads, with float32 scales held to the range of `kind`."""
+    least, largest = float(np.finfo(kind).smallest_subnormal), float(np.finfo(kind).max)
     colour, clipped = quantize_counting(block.sh_dc, *COLOUR_RANGE)
     losses.clip("colour values to 0..1", clipped)
     with np.errstate(over="ignore", under="ignore"):
@@ -88,6 +92,8 @@ def encode_look(block: Splats, losses: Losses, largest: float = _LARGEST) -> dic
     if clipped := np.count_nonzero(scales > largest):
         losses.clip(f"scales to {largest:.5g}", clipped)
         scales = scales.clip(max=largest)
+    if (vanishing := scales <= least / 2).any():
+        losses.clip(f"scales under {least:.1g} to 0", np.count_nonzero(block.log_scales[vanishing] > -np.inf))
     return {"scales": scales, "colour": colour, "opacity": quantize_alpha(block.opacities)}
 
 

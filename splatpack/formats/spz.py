@@ -14,13 +14,8 @@ import numpy as np
 from splatpack.formats import spz_layout as spz
 from splatpack.formats.base import FileSource
 from splatpack.formats.spz_container import SpzContainer
-from splatpack.formats.spz_values import unpack_first_three, unpack_fixed
+from splatpack.formats.spz_values import unpack_streams
 from splatpack.formats.spz_writer import axes_turn, write
-from splatpack.kernels.appearance import dequantize_alpha, dequantize_log_scales
-from splatpack.kernels.half import from_half
-from splatpack.kernels.ranges import dequantize
-from splatpack.kernels.rotation import unpack_rotations
-from splatpack.kernels.sh_quantize import unpack_spz_sh
 from splatpack.runtime.inputs import InputFile
 from splatpack.scene import Metadata, Splats
 from splatpack.source import PART_ROWS, Fill, FillSource, Header, Source
@@ -62,6 +57,11 @@ class SpzSource(FileSource, FillSource):
         details = {"version": container.version, "fractional_bits": container.fractional_bits}
         self.header = Header(count, container.sh_degree, meta, {}, "spz", details, tuple(notes))
 
+    def sections(self) -> dict[str, int]:
+        """Where the file's bytes go, as in `WriteReport.sections`. Unpacks versions 1 to 3 to find out."""
+        sizes = self._container.stored_sizes()
+        return {**sizes, "other": self.file.size - sum(sizes.values())}
+
     def fills(self) -> Iterator[tuple[int, Fill]]:
         leaves = self._container.leaves
         for number, streams in enumerate(self._container.blocks(PART_ROWS)):
@@ -76,20 +76,7 @@ class SpzSource(FileSource, FillSource):
                 yield count, partial(self._fill, streams)
 
     def _fill(self, streams: dict[str, np.ndarray], block: Splats) -> None:
-        container = self._container
-        if container.version > 1:
-            unpack_fixed(streams["positions"], container.fractional_bits, block.positions)
-        else:
-            from_half(streams["positions"].view("<u2"), block.positions)
-        if container.version > 2:
-            unpack_rotations(streams["rotations"].view("<u4")[:, 0], "spz", block.rotations)
-        else:
-            unpack_first_three(streams["rotations"], block.rotations)
-        dequantize_alpha(streams["opacity"], block.opacities)
-        dequantize(streams["colour"], *spz.COLOUR_RANGE, 8, block.sh_dc)
-        dequantize_log_scales(streams["scales"], out=block.log_scales)
-        if block.sh_degree:
-            unpack_spz_sh(streams["sh"].reshape(len(block), -1, 3), block.sh_rest)
+        unpack_streams(streams, self._container.version, self._container.fractional_bits, block)
         if self._turn:
             for into, turned in zip(block.arrays, self._turn(block).arrays, strict=True):
                 into[...] = turned

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -27,21 +27,29 @@ class _Stream:
     def __init__(self, file: InputFile, reader: Any, faults: tuple[type[Exception], ...] = ()) -> None:
         self._file, self._reader, self._faults = file, reader, faults
 
-    def read_some(self, length: int) -> bytes:
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
         try:
-            return self._reader.read(length)
+            yield
         except EOFError:
             raise self._file.error("cut short in its compressed data") from None
         except self._faults as error:
             raise self._file.error(f"has damaged compressed data ({error})") from None
 
-    def read(self, length: int) -> bytes:
-        data = self.read_some(length)
-        if len(data) < length:
-            raise self._file.error("cut short: it holds fewer splats than its header promises")
+    def read_some(self, length: int) -> bytes:
+        with self._checked():
+            return self._reader.read(length)
+
+    def read(self, length: int) -> np.ndarray:
+        data, done = np.empty(length, np.uint8), 0
+        with self._checked():
+            while done < length:
+                if not (count := self._reader.readinto(data[done:].data)):
+                    raise self._file.error("cut short: it holds fewer splats than its header promises")
+                done += count
         return data
 
-    def pieces(self, length: int) -> Iterator[bytes]:
+    def pieces(self, length: int) -> Iterator[np.ndarray]:
         return (self.read(min(_PIECE, length - done)) for done in range(0, length, _PIECE))
 
 
@@ -124,7 +132,7 @@ class SpzContainer:
     def _read_tail(self, body: _Stream) -> bytes:
         """What follows the splats of versions 1 to 3. Reaching the end also checks the gzip checksum."""
         if self.flags & spz.LOD_TREE:
-            childless = [np.frombuffer(piece, "<u2") == 0 for piece in body.pieces(2 * self.count)]
+            childless = [piece.view("<u2") == 0 for piece in body.pieces(2 * self.count)]
             self.leaves = np.concatenate([np.empty(0, bool), *childless])
             for _ in body.pieces(4 * self.count):
                 pass
@@ -155,9 +163,8 @@ class SpzContainer:
             streams = self._zstd_streams() if self.version == 4 else self._gzip_streams(stack)
             for start in range(0, self.count, rows):
                 count = min(rows, self.count - start)
-                # The kernels are compiled for writable arrays.
                 yield {
-                    name: np.frombuffer(bytearray(stream.read(count * width)), np.uint8).reshape(count, width)
+                    name: stream.read(count * width).reshape(count, width)
                     for stream, (name, width) in zip(streams, self.widths.items(), strict=True)
                 }
             if self.version < 4:
@@ -166,6 +173,24 @@ class SpzContainer:
                 raise self._file.error(
                     "has more data than its header promises: damaged, or a decompression bomb"
                 )
+
+    def stored_sizes(self) -> dict[str, int]:
+        """The bytes that each stream takes in the file."""
+        if self.version == 4:
+            return {name: size for name, (_, size) in zip(self.widths, self._frames, strict=False)}
+        raw_sizes = {name: self.count * width for name, width in self.widths.items()}
+        if not self._gzipped:
+            return raw_sizes
+        # The standard library's inflater does not read ahead, so its place in the file is exact.
+        inflater, stored, ends = zlib.decompressobj(16 + zlib.MAX_WBITS), self._range(0, self._length), []
+        for left in (spz.HEADER.size, *raw_sizes.values()):
+            while left and not inflater.eof and (data := inflater.unconsumed_tail or stored.read(1 << 16)):
+                try:
+                    left -= len(inflater.decompress(data, min(left, _PIECE)))
+                except zlib.error as error:
+                    raise self._file.error(f"has damaged compressed data ({error})") from None
+            ends.append(stored.tell() - len(inflater.unconsumed_tail or inflater.unused_data))
+        return dict(zip(raw_sizes, np.diff(ends).tolist(), strict=True))
 
     def _zstd_streams(self) -> list[_Stream]:
         import zstandard
@@ -180,7 +205,7 @@ class SpzContainer:
         sizes = [self.count * width for width in self.widths.values()][:-1]
         for size in sizes:
             spool = stack.enter_context(scratch_file() if sum(sizes) > _SPOOL_IN_MEMORY else io.BytesIO())
-            spool.writelines(body.pieces(size))
+            spool.writelines(piece.data for piece in body.pieces(size))
             spool.seek(0)
             streams.append(_Stream(self._file, spool))
         return [*streams, body]

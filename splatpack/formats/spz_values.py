@@ -1,14 +1,37 @@
-"""The encodings that only SPZ uses: 24-bit fixed point, and the three-byte rotations of versions 1 and 2."""
+"""What SPZ's bytes stand for, with the encodings that only it uses: fixed point and three-byte rotations."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from splatpack.formats.spz_layout import COLOUR_RANGE
+from splatpack.kernels.appearance import dequantize_alpha, dequantize_log_scales
 from splatpack.kernels.checks import as_array, result_array
-from splatpack.kernels.rotation import unit_quaternion
+from splatpack.kernels.half import from_half
+from splatpack.kernels.ranges import dequantize
+from splatpack.kernels.rotation import unit_quaternion, unpack_rotations
+from splatpack.kernels.sh_quantize import unpack_spz_sh
 from splatpack.runtime.jit import helper, kernel
+from splatpack.scene import Splats
 
 FIXED_MAX = 2**23 - 1
+
+
+def unpack_streams(streams: dict[str, np.ndarray], version: int, fractional_bits: int, block: Splats) -> None:
+    """Decode the (n, width) bytes of each stream into `block`."""
+    if version > 1:
+        unpack_fixed(streams["positions"], fractional_bits, block.positions)
+    else:
+        from_half(streams["positions"].view("<u2"), block.positions)
+    if version > 2:
+        unpack_rotations(streams["rotations"].view("<u4")[:, 0], "spz", block.rotations)
+    else:
+        unpack_first_three(streams["rotations"], block.rotations)
+    dequantize_alpha(streams["opacity"], block.opacities)
+    dequantize(streams["colour"], *COLOUR_RANGE, 8, block.sh_dc)
+    dequantize_log_scales(streams["scales"], out=block.log_scales)
+    if block.sh_rest.size:
+        unpack_spz_sh(streams["sh"].reshape(len(block), -1, 3), block.sh_rest)
 
 
 def pack_fixed(positions: np.ndarray, fractional_bits: int) -> np.ndarray:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import IO
 
 import numpy as np
 
 from splatpack.errors import LimitError, OptionError
 from splatpack.formats import spz_layout as spz
 from splatpack.formats.base import WriteReport
-from splatpack.formats.losses import Losses, position_tolerance
+from splatpack.formats.losses import Losses
 from splatpack.formats.records import RecordLayout, collect
 from splatpack.formats.spz_order import prefixes_repeat, sort_keys
 from splatpack.formats.spz_packing import Part, write_gzip, write_zstd
-from splatpack.formats.spz_values import FIXED_MAX, pack_first_three, pack_fixed
+from splatpack.formats.spz_range import USUAL_FRACTIONAL_BITS, choose_fractional_bits, draw_in
+from splatpack.formats.spz_values import pack_first_three, pack_fixed
 from splatpack.kernels.appearance import LOG_SCALE_RANGE, quantize_alpha
 from splatpack.kernels.checks import check_range
 from splatpack.kernels.ranges import quantize_counting
@@ -28,7 +29,6 @@ from splatpack.runtime.spill import RecordTable
 from splatpack.scene import SH_COEFFICIENTS, Splats
 from splatpack.source import Source
 
-_USUAL_FRACTIONAL_BITS = 12
 _PART_ROWS = 1 << 15
 _WRITABLE_AXES = [name for name in spz.AXES if name not in ("LFD", "RFD", "LBU", "RBU")]
 """The reference library mixes the other four up."""
@@ -52,46 +52,88 @@ def write(
     the scene and tags the file. `effort` is a zstd level for version 4 and a zlib level before it; None is
     the fastest. `order` is "auto", which sorts the splats to pack smaller, "morton" or "keep".
     """
-    check_range("the SPZ version", version, 2, 4)
-    bits = _check_options(version, sh_bits, fractional_bits, effort, order)
-    header, axes = source.header, axes and axes.upper()
-    if axes is not None and axes not in _WRITABLE_AXES:
-        raise OptionError(f"SPZ axes must be one of {', '.join(_WRITABLE_AXES)}, not {axes!r}")
-    if header.count > spz.MAX_COUNT:
-        raise LimitError(f"{source.name}: has {header.count:,} splats; SPZ holds {spz.MAX_COUNT:,}")
-    losses = Losses(source, "SPZ", modes=("antialiased",), keeps=("axes",) if axes else ())
+    axes = check_container(source, version, axes, effort)
+    bits, header = _check_options(sh_bits, fractional_bits, order), source.header
+    losses = losses_of(source, axes)
     turn = axes_turn(header.meta.axes or "RDF", axes) if axes else None
     encoder = _Encoder(losses, version, bits, turn)
     with RecordTable(encoder.layout.width, header.count) as table:
         collect(source, encoder.pack, table)
-        notes = encoder.choose_fractional_bits(table.sample(2048), fractional_bits)
-        count, widths = table.count, spz.stream_widths(version, header.sh_degree)
-        flags = spz.ANTIALIASED * (header.meta.mode == "antialiased") | spz.HAS_EXTENSIONS * bool(axes)
-        fields = spz.MAGIC, version, count, header.sh_degree, encoder.fractional_bits, flags
-        extension = struct.pack("<III", spz.AXES_EXTENSION, 4, spz.AXES.index(axes) + 1) if axes else b""
-        parts = encoder.parts(table, order)
-        if version == 4:
-            raw_sizes = {name: count * width for name, width in widths.items() if count}
-            table_at = spz.HEADER.size + spz.V4_TAIL.size + len(extension)
-            head = spz.HEADER.pack(*fields, len(raw_sizes)) + spz.V4_TAIL.pack(table_at) + extension
-            sections = write_zstd(output.file, head, raw_sizes, parts, effort)
-        else:
-            sections = write_gzip(output.file, spz.HEADER.pack(*fields, 0), extension, widths, parts, effort)
-    size = output.file.tell()
+        sample = table.sample(2048)
+        positions, log_scales = (encoder.layout.get(sample, name) for name in ("positions", "scales"))
+        encoder.fractional_bits, notes = choose_fractional_bits(
+            positions, log_scales, losses, fractional_bits
+        )
+        sections = write_streams(
+            output.file,
+            source.name,
+            encoder.parts(table, order),
+            version=version,
+            count=table.count,
+            sh_degree=header.sh_degree,
+            fractional_bits=encoder.fractional_bits,
+            mode=header.meta.mode,
+            axes=axes,
+            effort=effort,
+        )
+        return WriteReport(table.count, sections, notes + losses.notes())
+
+
+def losses_of(source: Source, axes: str | None = None) -> Losses:
+    """The ledger for writing `source` in this format, tagged with `axes` if they are given."""
+    return Losses(source, "SPZ", modes=("antialiased",), keeps=("axes",) if axes else ())
+
+
+def check_container(source: Source, version: int, axes: str | None, effort: int | None) -> str | None:
+    """Refuse what `write_streams` could not write. Gives `axes` in upper case."""
+    check_range("the SPZ version", version, 2, 4)
+    if effort is not None:
+        check_range("effort", effort, 1, 22 if version == 4 else 9)
+    if axes is not None and str(axes).upper() not in _WRITABLE_AXES:
+        raise OptionError(f"SPZ axes must be one of {', '.join(_WRITABLE_AXES)}, not {axes!r}")
+    if source.header.count > spz.MAX_COUNT:
+        raise LimitError(f"{source.name}: has {source.header.count:,} splats; SPZ holds {spz.MAX_COUNT:,}")
+    return axes and axes.upper()
+
+
+def write_streams(
+    file: IO[bytes],
+    name: str,
+    parts: Iterable[Part],
+    *,
+    version: int,
+    count: int,
+    sh_degree: int,
+    fractional_bits: int,
+    mode: str = "default",
+    axes: str | None = None,
+    effort: int | None = None,
+) -> dict[str, int]:
+    """Write a whole SPZ from the file's position on, for the scene `name`. Gives `WriteReport.sections`."""
+    start, widths = file.tell(), spz.stream_widths(version, sh_degree)
+    flags = spz.ANTIALIASED * (mode == "antialiased") | spz.HAS_EXTENSIONS * bool(axes)
+    fields = spz.MAGIC, version, count, sh_degree, fractional_bits, flags
+    extension = struct.pack("<III", spz.AXES_EXTENSION, 4, spz.AXES.index(axes) + 1) if axes else b""
+    if version == 4:
+        raw_sizes = {stream: count * width for stream, width in widths.items() if count}
+        table_at = spz.HEADER.size + spz.V4_TAIL.size + len(extension)
+        head = spz.HEADER.pack(*fields, len(raw_sizes)) + spz.V4_TAIL.pack(table_at) + extension
+        sections = write_zstd(file, head, raw_sizes, parts, effort)
+    else:
+        sections = write_gzip(file, spz.HEADER.pack(*fields, 0), extension, widths, parts, effort)
+    size = file.tell() - start
     if spz.is_bomb(count * sum(widths.values()), size):
-        raise LimitError(f"{source.name}: its splats are so alike that readers would take the SPZ for a bomb")
-    return WriteReport(count, {**sections, "other": size - sum(sections.values())}, notes + losses.notes())
+        raise LimitError(f"{name}: its splats are so alike that readers would take the SPZ for a bomb")
+    return {**sections, "other": size - sum(sections.values())}
 
 
 def _check_options(
-    version: int, sh_bits: int | tuple[int, int], fractional_bits: int | None, effort: int | None, order: str
+    sh_bits: int | tuple[int, int], fractional_bits: int | None, order: str
 ) -> tuple[int, int]:
     if order not in ("auto", "morton", "keep"):
         raise OptionError(f"order must be auto, morton or keep, not {order!r}")
     if fractional_bits is not None:
         check_range("fractional_bits", fractional_bits, 1, 23)
-    if effort is not None:
-        check_range("effort", effort, 1, 22 if version == 4 else 9)
     bits = np.atleast_1d(sh_bits).tolist()
     if len(bits) not in (1, 2):
         raise OptionError(f"sh_bits must be one number or two, not {sh_bits!r}")
@@ -121,7 +163,7 @@ class _Encoder:
         self, losses: Losses, version: int, sh_bits: tuple[int, int], turn: Callable[[Splats], Splats] | None
     ) -> None:
         self._losses, self._version, self._sh_bits, self._turn = losses, version, sh_bits, turn
-        self.fractional_bits = _USUAL_FRACTIONAL_BITS
+        self.fractional_bits = USUAL_FRACTIONAL_BITS
         self.layout = RecordLayout(
             positions=("f4", 3),
             scales=("f4", 3),
@@ -151,27 +193,6 @@ class _Encoder:
             sh=sh,
         )
 
-    def choose_fractional_bits(self, sample: np.ndarray, asked: int | None) -> list[str]:
-        """Range gives way to detail: if only a few splats lie too far out for both, they are drawn in."""
-        distances = np.sort(np.abs(self.layout.get(sample, "positions")).max(axis=1, initial=0))
-        bulk = float(distances[len(distances) * 98 // 100]) if len(distances) else 0.0
-        bits = asked
-        if bits is None:
-            tolerance = min(position_tolerance(self.layout.get(sample, "scales")), 0.5)
-            needed = min(math.ceil(-math.log2(max(tolerance, 1e-9))), 21)
-            bits = _USUAL_FRACTIONAL_BITS if needed <= _USUAL_FRACTIONAL_BITS else needed + 2
-            if needed > _USUAL_FRACTIONAL_BITS and _bits_that_reach(bulk) >= _USUAL_FRACTIONAL_BITS:
-                needed = min(needed, _bits_that_reach(bulk))
-            bits = max(needed, min(bits, _bits_that_reach(self._losses.reach)))
-        if bits > _bits_that_reach(bulk):
-            raise self._losses.too_far(bulk)
-        self.fractional_bits = bits
-        if asked is None and bits < _USUAL_FRACTIONAL_BITS:
-            return [
-                f"Positions take steps of {2.0**-bits:.2g}, not the usual 0.00024, to reach the farthest."
-            ]
-        return []
-
     def parts(self, table: RecordTable, order: str) -> Iterator[Part]:
         by_sh = order == "auto" and prefixes_repeat(self.layout.get(table.sample(2048), "sh"))
 
@@ -190,21 +211,10 @@ class _Encoder:
         names = spz.stream_widths(self._version, self._losses.sh_degree)
         streams = {name: self.layout.get(records, name) for name in names}
         positions, scales = streams["positions"], streams["scales"]
-        limit = FIXED_MAX * 2.0**-self.fractional_bits
-        if self._losses.reach > limit:
-            # Shrinking a splat as it comes nearer keeps its look from the middle of the scene.
-            excess = np.maximum(np.abs(positions).max(axis=1, keepdims=True) / np.float64(limit), 1)
-            positions /= excess
-            scales -= np.log(excess)
-            what = f"far splats to ±{limit:,.6g} units, shrinking them to look the same from the origin"
-            self._losses.clip(what, np.count_nonzero(excess > 1))
+        draw_in(positions, scales, self.fractional_bits, self._losses)
         streams["positions"] = pack_fixed(positions, self.fractional_bits)
         streams["scales"], clipped = quantize_counting(scales, *LOG_SCALE_RANGE)
         self._losses.clip(
             "log scales to -10..5.94", clipped and clipped - np.count_nonzero(scales == -np.inf)
         )
         return streams
-
-
-def _bits_that_reach(distance: float) -> int:
-    return math.floor(math.log2(FIXED_MAX / max(distance, 1e-9)))
