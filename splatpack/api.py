@@ -5,30 +5,25 @@ Those that write also take `threads`, `memory`, `scratch` and `scheduler`, as `s
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
+from splatpack.pipeline.arguments import cameras_in, limited, loaded_cameras, stream_format
 from splatpack.pipeline.convert import convert_input, default_output
 from splatpack.pipeline.reports import CompressReport, ConvertReport
 from splatpack.pipeline.scenes import Input, Scene, as_source, locate
 from splatpack.pipeline.settings import CompressSettings
-from splatpack.pipeline.trainers import find_cameras
 from splatpack.runtime.locations import Location
-from splatpack.runtime.progress import note
-from splatpack.runtime.resources import parse_size, resources
+from splatpack.runtime.resources import parse_size
 from splatpack.scene import Splats
 from splatpack.source import Source
 
 if TYPE_CHECKING:
     from splatpack.pipeline.info import InfoReport
-    from splatpack.render.camera import Camera
     from splatpack.render.camera_files import Cameras
 
 __all__ = ["as_source", "compress", "convert", "decompress", "info", "open", "read", "write"]
@@ -44,7 +39,7 @@ def open(location: Location, format: str | None = None, **options: Any) -> Sourc
 
 def read(location: Location, format: str | None = None, **options: Any) -> Splats:
     """A whole scene, in memory. See `open`."""
-    with _limited(options), open(location, format, **options) as source:
+    with limited(options), open(location, format, **options) as source:
         return source.read()
 
 
@@ -76,7 +71,7 @@ def convert(
     **options: Any,
 ) -> ConvertReport:
     """As `write`, block by block from any scenes, which are merged and then edited."""
-    with _limited(options), Input(scenes, edits, read_options) as scene:
+    with limited(options), Input(scenes, edits, read_options) as scene:
         return convert_input(scene, output, format, force, options)
 
 
@@ -108,20 +103,19 @@ def compress(
 
     edits = edits or Edits()
     output = default_output(scene, ".spk") if output is None else output
-    if format is None and not isinstance(output, str | os.PathLike) and not hasattr(output, "name"):
-        format = "spk"
+    format = format or stream_format(output, "spk")
     sh_degree = edits.sh_degree if sh_degree is None else sh_degree
     if sh == "none" and preset in (None, "adaptive"):
         sh, sh_degree = None, 0
     preset = preset or ("adaptive" if sh is None and "codec" not in options else "chunked")
     if cameras is None and preset == "adaptive":
-        cameras = _cameras_in(scene)
-    with _limited(options):
+        cameras = cameras_in(scene)
+    with limited(options):
         settings = CompressSettings(
             preset=preset,
-            quality=quality,
+            quality=None if quality is None else float(quality),
             size=None if size is None else parse_size(size),
-            cameras=None if cameras is None else _loaded(cameras),
+            cameras=loaded_cameras(cameras),
             refine=refine or refine_steps is not None,
             refine_steps=refine_steps,
             sh_degree=sh_degree if preset == "adaptive" else None,
@@ -150,8 +144,7 @@ def decompress(
     of the splats to keep; of a `.spk`, only the blocks that touch it are fetched.
     """
     output = default_output(location, ".decoded.ply") if output is None else output
-    if format is None and not isinstance(output, str | os.PathLike) and not hasattr(output, "name"):
-        format = "ply"
+    format = format or stream_format(output, "ply")
     edits, read_options = Edits(box=box), {"partial": True} if partial else {}
     return convert(
         location, output, edits=edits, format=format, force=force, read_options=read_options, **options
@@ -162,27 +155,5 @@ def info(scene: Scene, stats: bool = False, **options: Any) -> InfoReport:
     """What a scene's header says. `stats` reads every splat, for bounds, histograms and byte budget."""
     from splatpack.pipeline.info import describe
 
-    with _limited(options), Input(scene, options=options) as opened:
+    with limited(options), Input(scene, options=options) as opened:
         return describe(opened, stats)
-
-
-@contextmanager
-def _limited(options: dict[str, Any]) -> Iterator[None]:
-    """Take the arguments of `resources` out of `options`, and apply them."""
-    with resources(*(options.pop(name, None) for name in ("threads", "memory", "scratch", "scheduler"))):
-        yield
-
-
-def _cameras_in(scene: Scene) -> Path | None:
-    if not isinstance(scene, str | os.PathLike) or not os.path.isdir(scene):
-        return None
-    found = Path(str(locate(scene)))
-    cameras = find_cameras(found)
-    note(f"Using {found}, " + (f"with the poses in {cameras}." if cameras else "and found no poses for it."))
-    return cameras
-
-
-def _loaded(cameras: Cameras) -> tuple[Camera, ...]:
-    from splatpack.render.camera_files import as_cameras
-
-    return tuple(as_cameras(cameras))

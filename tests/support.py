@@ -43,3 +43,13 @@ def run_cli(*arguments):
         status = run([str(argument) for argument in arguments])
     lines = err.getvalue().splitlines(keepends=True)
     return status, out.getvalue(), "".join(line for line in lines if not line.startswith("Compiling"))
+
+
+def same_splats(first, second):
+    """Whether two scenes hold the same bits in the same rows."""
+    return all(a.tobytes() == b.tobytes() for a, b in zip(first.arrays, second.arrays, strict=True))
+
+
+def files_in(folder):
+    """The paths of everything below a folder, hidden files included."""
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))

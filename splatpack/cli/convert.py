@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from splatpack.cli.edit_options import with_edit_options
 from splatpack.cli.format_options import Writing, with_read_options, with_write_options
-from splatpack.cli.options import Force, OutDir, To
+from splatpack.cli.options import Force, OutDir, Scheduler, To
 from splatpack.cli.parameters import Argument
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError
@@ -22,6 +22,7 @@ def command(
     force: Force = False,
     out_dir: OutDir = None,
     to: To = None,
+    scheduler: Scheduler = None,
 ) -> Report:
     """Write a scene in the format that OUT's ending stands for, at that format's usual precision.
 
@@ -31,9 +32,8 @@ def command(
     from splatpack.api import convert
 
     def run(inputs: list[str], output: str) -> Any:
-        return convert(
-            inputs, output, edits=edits, force=force, read_options=reading, **writing.keywords(output)
-        )
+        options = writing.keywords(output) | {"scheduler": scheduler}
+        return convert(inputs, output, edits=edits, force=force, read_options=reading, **options)
 
     if out_dir is None and to is None and len(paths) > 1:
         return run(paths[:-1], paths[-1])

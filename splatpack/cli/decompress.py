@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from splatpack.cli.edit_options import parse_numbers
 from splatpack.cli.format_options import Writing, with_write_options
-from splatpack.cli.options import Force, OutDir, To, input_and_output
+from splatpack.cli.options import Force, OutDir, Scheduler, To, input_and_output
 from splatpack.cli.parameters import Argument, Option
 from splatpack.runtime.report import Report
 
@@ -21,6 +21,7 @@ def command(
     force: Force = False,
     out_dir: OutDir = None,
     to: To = None,
+    scheduler: Scheduler = None,
 ) -> Report:
     """Turn a compressed scene back into a PLY. a.spk gives a.decoded.ply, never the master's name."""
     from splatpack.api import decompress
@@ -29,9 +30,8 @@ def command(
     corners, ending = parse_numbers("--box", box), f".decoded{writing.ending('.ply')}"
 
     def run(scene: str, output: str) -> Any:
-        return decompress(
-            scene, output, partial=partial, box=corners, force=force, **writing.keywords(output)
-        )
+        options = writing.keywords(output) | {"scheduler": scheduler}
+        return decompress(scene, output, partial=partial, box=corners, force=force, **options)
 
     if out_dir is None:
         scene, output = input_and_output(paths, to)

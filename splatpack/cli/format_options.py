@@ -46,14 +46,16 @@ class Writing:
 
     def keywords(self, output: str) -> dict[str, Any]:
         """The arguments for writing `output`. A flag named after a format is refused for any other."""
-        from splatpack.formats.registry import output_format
+        from splatpack.formats.registry import check_options, output_format
 
-        chosen, keywords = output_format(output, self.format).name, {}
+        format, keywords = output_format(output, self.format), {}
+        chosen = format.name
         for flag, value in self.flags.items():
             prefix, _, rest = flag.partition("_")
             if prefix in _PREFIXES and prefix not in chosen.split("_"):
                 raise OptionError(f"{output}: --{prefix}-{rest} is for {prefix} output, not {chosen}")
             keywords[rest if prefix in _PREFIXES else flag] = value
+        check_options(format.writer(), keywords, f"{output}: writing {chosen}")
         return keywords | {"format": chosen}
 
 

@@ -14,6 +14,8 @@ def command(
     stats: Annotated[bool, Option("--stats", help="Add bounds, histograms and the byte budget.")] = False,
 ) -> Report:
     """Say what a scene file holds. Without --stats, only its header is read."""
-    from splatpack.api import info
+    from splatpack.pipeline.info import describe
+    from splatpack.pipeline.scenes import Input
 
-    return info(file, stats, **reading)
+    with Input(file, options=reading) as scene:
+        return describe(scene, stats)

@@ -6,6 +6,8 @@ and prints nothing itself. A report with a true `failed` attribute makes the exi
 
 import functools
 import json
+import os
+import stat
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -54,15 +56,25 @@ def invoke(name: str, command: Callable[..., Report | None], arguments: Sequence
 
 
 def _show(report: Report, shared: _Shared) -> int:
+    stream = sys.stderr if _is_stdout(getattr(report, "output", "")) else sys.stdout
     if shared.as_json:
-        print(json.dumps(report.to_json(), allow_nan=False), flush=True)
+        print(json.dumps(report.to_json(), allow_nan=False), file=stream, flush=True)
     elif not shared.quiet:
-        print(report.text(), flush=True)
+        print(report.text(), file=stream, flush=True)
     for text in () if shared.quiet else [*getattr(report, "notes", ()), *_overrun(shared.memory)]:
         show_note(text)
     for text in getattr(report, "errors", ()):
         show_error(text)
     return int(bool(getattr(report, "failed", False)))
+
+
+def _is_stdout(path: str) -> bool:
+    """Whether the output went down the pipe, where a report after it would spoil it."""
+    try:
+        status = os.stat(path)
+        return stat.S_ISFIFO(status.st_mode) and os.path.samestat(status, os.fstat(sys.stdout.fileno()))
+    except (OSError, ValueError):
+        return False
 
 
 def _overrun(memory: str | None) -> list[str]:

@@ -168,7 +168,7 @@ def folder_index(folder: str) -> str | None:
     return next((path for name in FOLDER_INDEXES if location_exists(path := join(folder, name))), None)
 
 
-def open_source(location: Location, format: str | None = None, **options: Any) -> Source:
+def open_source(location: Location, /, format: str | None = None, **options: Any) -> Source:
     """Open a path, a URL, a SOG folder or a binary file object. Reads the header only."""
     if (folder := location_path(location)) is not None and is_folder(folder):
         if (index := folder_index(folder)) is None:

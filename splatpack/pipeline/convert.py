@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from splatpack.errors import OptionError
@@ -12,6 +14,8 @@ from splatpack.pipeline.reports import ConvertReport
 from splatpack.pipeline.scenes import Input, Scene
 from splatpack.runtime.locations import Location, file_name, is_url
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.progress import note
+from splatpack.runtime.resources import current
 from splatpack.source import Source
 
 AnyReport = TypeVar("AnyReport", bound=ConvertReport)
@@ -24,10 +28,24 @@ def convert_input(
     chosen = output_format(location, format)
     writer = chosen.writer()
     check_options(writer, options, f"{file_name(location)}: writing {chosen.name}")
-    with Output(location, force, scene.files()) as output:
-        source = scene.edited()
+    with Output(location, force, scene.files()) as output, _decoded(scene) as source:
         report = ConvertReport.of(writer(source, output, **options))
     return completed(report, scene, source, output, chosen, started)
+
+
+@contextmanager
+def _decoded(scene: Input) -> Iterator[Source]:
+    """The edited scene, which Dask's workers decode if there is a scheduler."""
+    if current().scheduler is None:
+        yield scene.edited()
+        return
+    from splatpack.pipeline.job import Job
+    from splatpack.pipeline.stored import decoded_by
+
+    with Job(scene.edited(), reopen=scene.reopener()) as job:
+        if job.reopen is None:
+            note("The Dask workers cannot read their own parts of this input, so the work is done here.")
+        yield decoded_by(job) if job.reopen else job.source
 
 
 def completed(

@@ -31,8 +31,8 @@ _LONG_JOB_BYTES = 128 * 10**6
 class Job:
     """Use in `with`. Its data stays in memory if `source` is small and there is no scheduler.
 
-    With a `key`, a job on disk leaves its folder behind when it is interrupted, and takes it up again.
-    `long` puts it there even for a small scene. `reopen` is a picklable function that opens `source`
+    With a `key`, a long job leaves its folder behind when it is interrupted, and takes it up again.
+    `long` makes it one even for a small scene. `reopen` is a picklable function that opens `source`
     anew, cheaply, so that workers can read their own parts of it.
     """
 
@@ -50,9 +50,9 @@ class Job:
         self.notes: list[str] = []
         """Sentences for the final report."""
         size = source.header.count * row_bytes(source.header)
-        resumable = key is not None and (long or size > _LONG_JOB_BYTES)
-        self._key = key if resumable else None
-        self.in_memory = not resumable and current().scheduler is None and size <= working_memory() // 4
+        # A short job on disk takes its folder's name from the key too, so that a rerun clears a killed one's.
+        self._key, self._resumable = key, key is not None and (long or size > _LONG_JOB_BYTES)
+        self.in_memory = not self._resumable and current().scheduler is None and size <= working_memory() // 4
         self._held = size if self.in_memory else 0
         self._names: Counter[str] = Counter()
         self._scope = ""
@@ -73,7 +73,7 @@ class Job:
             else:
                 self._workspace = Workspace(self._key)
                 self.store = FolderStore(str(self._workspace.folder))
-                if self._workspace.resumed:
+                if self._resumable and self._workspace.resumed:
                     note(f"Resuming from {self._workspace.folder}.")
             self._running = stack.pop_all()
         return self
@@ -83,7 +83,7 @@ class Job:
         if (workspace := self._workspace) is None:
             return
         if (
-            self._key
+            self._resumable
             and isinstance(error, KeyboardInterrupt | OSError | MemoryError)
             and workspace.has_steps()
         ):
@@ -123,7 +123,8 @@ class Job:
         """A step that runs here, with all threads, and whose result is saved like a task's."""
         outer, self._scope = self._scope, self.unique_name(name)
         try:  # Steps inside it are named after it, so that skipping it does not renumber later ones.
-            return self._saved(self._scope, function)
+            with task(name, 0):
+                return self._saved(self._scope, function)
         finally:
             self._scope = outer
 
@@ -134,7 +135,7 @@ class Job:
         return f"{name} #{self._names[name]}"
 
     def _saved(self, name: str, function: Callable[[], R]) -> R:
-        if self._key is None:
+        if not self._resumable:
             return function()
         if name in self.store:
             return self.store.get(name)

@@ -18,6 +18,7 @@ from splatpack.kernels.morton import morton_order
 from splatpack.kernels.rows import take_rows
 from splatpack.pipeline.job import Job
 from splatpack.pipeline.runs import Run, map_runs
+from splatpack.pipeline.scenes import row_bytes
 from splatpack.pipeline.store import Store
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import ATTRIBUTES, Splats, is_passive
@@ -41,14 +42,17 @@ class Region:
     """The way from the k-d tree's root: "0" for each lower half and "1" for each upper one."""
     header: Header
     store: Store
-    pieces: tuple[tuple[str, int, int], ...]
-    """The name, byte offset and row count of each stored piece."""
+    prefix: str
+    """How the names of the stored runs begin."""
+    pieces: np.ndarray
+    """(k, 3) int32: the run's number, the first row in it and the row count of each stored piece."""
 
     def load(self) -> Splats:
         """The region's splats in Morton order. Takes up to twice their size while it runs."""
-        scene, start = self.header.allocate(self.count), 0
-        for name, offset, rows in self.pieces:
-            self.store.read_into(name, offset, [column[start : start + rows] for column in _columns(scene)])
+        scene, start, width = self.header.allocate(self.count), 0, row_bytes(self.header)
+        for run, first, rows in self.pieces.tolist():
+            columns = [column[start : start + rows] for column in _columns(scene)]
+            self.store.read_into(f"{self.prefix} {run}", first * width, columns)
             start += rows
         return _take(scene, morton_order(scene.positions))
 
@@ -73,21 +77,26 @@ def partition(source: Source, job: Job, size: int = REGION_SPLATS, extras: bool 
     count = source.header.count
     kept = {name: kind for name, kind in source.header.extras.items() if extras and not is_passive(name)}
     header = replace(source.header, extras=kept, details={}, notes=())
-    tree = None
-    if count > size:
-        tree = _plan(source, job, size)
-    store_run = partial(_store_run, job.store, job.unique_name("run"), header, tree)
-    found: dict[str, list[tuple[tuple[str, int, int], np.ndarray]]] = {}
-    for run in map_runs("Partitioning", store_run, source, job):
-        for path, piece, bounds in run:
-            found.setdefault(path, []).append((piece, bounds))
-    regions = []
-    for index, path in enumerate(sorted(found)):
-        pieces, boxes = zip(*found[path], strict=True)
-        bounds = position_bounds(np.concatenate(boxes))
-        regions.append(
-            Region(index, sum(piece[2] for piece in pieces), bounds, path, header, job.store, pieces)
-        )
+    tree = _plan(source, job, size) if count > size else None
+    prefix, paths = job.unique_name("run"), list(_leaves(tree))
+    # Every region may have a piece in every run: millions for a large scene, so they are kept as arrays.
+    numbers, counts = [], []
+    bounds = np.repeat(position_bounds(np.empty((0, 3), np.float32))[None], len(paths), axis=0)
+    store_run = partial(_store_run, job.store, prefix, header, tree)
+    for number, rows, boxes in map_runs("Partitioning", store_run, source, job):
+        numbers.append(number)
+        counts.append(rows)
+        np.minimum(bounds[:, 0], boxes[:, 0], out=bounds[:, 0])
+        np.maximum(bounds[:, 1], boxes[:, 1], out=bounds[:, 1])
+    regions: list[Region] = []
+    runs, firsts = np.array(numbers, np.int32), np.zeros(len(numbers), np.int32)
+    for path, box, rows in zip(
+        paths, bounds, np.array(counts, np.int32).reshape(-1, len(paths)).T, strict=True
+    ):
+        if total := int(rows.sum()):
+            pieces = np.stack([runs, firsts, rows], axis=1)[rows > 0]
+            regions.append(Region(len(regions), total, box, path, header, job.store, prefix, pieces))
+            firsts += rows
     if dropped := count - sum(region.count for region in regions):
         job.notes.append(f"Dropped {dropped:,} splat{'s' * (dropped > 1)} with NaN or infinite values.")
     return regions
@@ -137,6 +146,14 @@ def _goes_low(along: np.ndarray, identities: np.ndarray, value: np.float32, tie:
     return (along < value) | ((along == value) & (identities < tie))
 
 
+def _leaves(node: _Split | None, path: str = "") -> Iterator[str]:
+    if node is None:
+        yield path
+    else:
+        yield from _leaves(node.low, path + "0")
+        yield from _leaves(node.high, path + "1")
+
+
 def _route(
     node: _Split | None, path: str, rows: np.ndarray, axes: np.ndarray, identities: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
@@ -151,8 +168,8 @@ def _route(
 
 def _store_run(
     store: Store, prefix: str, header: Header, tree: _Split | None, run: Run
-) -> list[tuple[str, tuple[str, int, int], np.ndarray]]:
-    """Store a run, piece after piece. Returns each piece's region, place and bounds."""
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """Store a run, piece after piece. Returns its number, and the count and bounds of each leaf's piece."""
 
     def read(numbered: tuple[int, Part]) -> tuple[Splats, np.ndarray]:
         block = numbered[1]()
@@ -161,19 +178,20 @@ def _store_run(
 
     blocks, masks = zip(*parallel_map(read, run), strict=True)
     identities = np.concatenate([_identities(n, len(mask)) for (n, _), mask in zip(run, masks, strict=True)])
-    scene, name, found = Splats.concatenate(blocks), f"{prefix} {run[0][0]}", []
+    scene, leaves = Splats.concatenate(blocks), {path: leaf for leaf, path in enumerate(_leaves(tree))}
     del blocks
+    counts = np.zeros(len(leaves), np.int32)
+    bounds = np.repeat(position_bounds(scene.positions[:0])[None], len(leaves), axis=0)
 
     def pieces() -> Iterator[np.ndarray]:
-        usable, offset = np.flatnonzero(np.concatenate(masks)), 0
+        usable = np.flatnonzero(np.concatenate(masks))
         for path, rows in _route(tree, "", usable, scene.positions.T.copy(), identities):
             piece = scene if len(rows) == len(scene) else _take(scene, rows)
-            found.append((path, (name, offset, len(rows)), position_bounds(piece.positions)))
-            offset += sum(column.nbytes for column in _columns(piece))
+            counts[leaves[path]], bounds[leaves[path]] = len(rows), position_bounds(piece.positions)
             yield from _columns(piece)
 
-    store.put_arrays(name, pieces())
-    return found
+    store.put_arrays(f"{prefix} {run[0][0]}", pieces())
+    return run[0][0], counts, bounds
 
 
 def _columns(scene: Splats) -> list[np.ndarray]:

@@ -38,7 +38,7 @@ def locate(scene: Scene) -> Scene:
 
 
 @contextmanager
-def as_source(scene: Scene, **options: Any) -> Iterator[Source]:
+def as_source(scene: Scene, /, **options: Any) -> Iterator[Source]:
     """A source over `Splats`, a location or a source. Only what is opened here is closed."""
     scene = locate(scene)
     if not isinstance(scene, Splats | Source):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import quote
 
+import cloudpickle
 import numpy as np
 
 from splatpack.runtime.inputs import InputFile
@@ -93,7 +94,7 @@ class FolderStore(Store):
 
     def put(self, name: str, value: Any) -> None:
         with self._writing(name) as file:
-            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+            cloudpickle.dump(value, file)  # Unlike pickle, it takes stages that a notebook defines.
 
     def get(self, name: str) -> Any:
         with InputFile(self._path(name)) as file:

@@ -10,6 +10,9 @@ from splatpack.errors import OptionError
 
 Location = str | os.PathLike[str] | IO[bytes]
 
+_WEB_SECONDS = 60
+"""How long a web server may stay silent."""
+
 
 def location_path(location: Location) -> str | None:
     """The path or URL; None for a file object."""
@@ -45,8 +48,16 @@ def file_system(url: str) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path in it."""
     from fsspec.core import url_to_fs
 
+    options: dict[str, Any] = {}
+    if is_web(url):
+        from aiohttp import ClientTimeout
+
+        # The default limits a whole request to five minutes, which a large download outlasts. And a range
+        # of a body that the server has compressed on the way would be the wrong bytes.
+        patience = ClientTimeout(None, sock_connect=_WEB_SECONDS, sock_read=_WEB_SECONDS)
+        options = {"client_kwargs": {"timeout": patience}, "headers": {"Accept-Encoding": "identity"}}
     try:
-        return url_to_fs(url)
+        return url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
         raise OptionError(f"{url}: {error}") from error
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import shutil
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from splatpack.errors import OutputError, SplatpackError
 from splatpack.runtime import locations
@@ -21,6 +22,10 @@ def check_output(location: Location, force: bool, inputs: Iterable[str] = ()) ->
     """Refuse an output that is one of the inputs, is a folder, or exists and may not be replaced."""
     path = locations.location_path(location)
     if path is None:
+        if isinstance(location, io.TextIOBase) or not _is_writable(location):
+            raise OutputError(
+                f"{locations.location_name(location)}: is not a path, a URL or a writable binary file"
+            )
         return
     if locations.is_web(path):
         raise OutputError(f"{path}: a web address can be read, but not written")
@@ -30,6 +35,11 @@ def check_output(location: Location, force: bool, inputs: Iterable[str] = ()) ->
         raise OutputError(f"{path or '.'}: is a folder; name the output file")
     if not force and locations.location_exists(path) and not _is_stream(path):
         raise OutputError(f"{path}: already exists; use --force to replace it")
+
+
+def _is_writable(file: Any) -> bool:
+    is_open = hasattr(file, "write") and not getattr(file, "closed", False)
+    return is_open and (not hasattr(file, "writable") or file.writable())
 
 
 def _is_stream(path: str) -> bool:

@@ -26,7 +26,7 @@ _THREAD_BYTES = 32 * 10**6
 
 def parse_size(size: int | str) -> int:
     """Bytes in a size such as 5000, "5MB" (5,000,000) or "1.5 GiB"."""
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)(e\+?\d\d?)?\s*([kmgt]i?|)b?\s*", str(size).lower())
+    match = re.fullmatch(r"\s*(\d{1,20}(?:\.\d*)?|\.\d+)(e\+?\d\d?)?\s*([kmgt]i?|)b?\s*", str(size).lower())
     if not match or (count := int(float(match[1] + (match[2] or "")) * _UNITS[match[3]])) < 1:
         raise OptionError(f"{size!r} is not a size; write it like 500KB, 5MB or 2GiB")
     return count

@@ -1,0 +1,23 @@
+"""Jobs that are quick, yet have many tasks."""
+
+import splatpack
+
+SHRUNK = {
+    "splatpack.pipeline.runs._RUN_ROWS": 1,
+    "splatpack.pipeline.fixed._REGION_SPLATS": 1,
+    "splatpack.pipeline.adaptive_regions.REGION_SPLATS": 1000,
+    "splatpack.pipeline.adaptive_regions.DEFAULT_VIEWS": 16,
+}
+
+JOBS = {
+    "chunked": (70_000, {"preset": "chunked", "sh": "codebook:16"}),
+    "lossless": (70_000, {"preset": "lossless"}),
+    "adaptive": (2400, {"quality": 30}),
+}
+
+
+def write_input(folder, job):
+    """The input's path, and the options of `compress`."""
+    count, options = JOBS[job]
+    splatpack.write(folder / "in.ply", splatpack.demo_scene(count, 1))
+    return folder / "in.ply", options

@@ -1,0 +1,66 @@
+"""Compilation is announced once, cached, and works where the install folder cannot be written."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+from splatpack.cli.console import Terminal
+from splatpack.runtime.progress import listen
+import splatpack
+splatpack.__path__.append(".")
+from splatpack import outer
+with listen(Terminal()):
+    print(outer.twice(1))
+"""
+OUTER = """
+from splatpack.runtime.jit import kernel
+from splatpack.inner import step
+
+@kernel
+def twice(x):
+    return step(step(x))
+"""
+INNER = """
+from splatpack.runtime.jit import helper
+
+@helper
+def step(x):
+    return x + {}
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "outer.py").write_text(OUTER)
+    (tmp_path / "inner.py").write_text(INNER.format(1))
+    env = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+
+    def run():
+        """The kernel's result, and whether compilation was announced."""
+        variables = env | {"XDG_CACHE_HOME": str(tmp_path / "home/cache")}
+        done = subprocess.run(
+            [sys.executable, "-c", SCRIPT], cwd=tmp_path, env=variables, capture_output=True
+        )
+        assert done.returncode == 0, done.stderr
+        return int(done.stdout), done.stderr.count(b"Compiling")
+
+    return run
+
+
+def test_the_cache_is_used_until_a_helper_changes(tmp_path, run):
+    assert [run(), run()] == [(3, 1), (3, 0)]
+    (tmp_path / "inner.py").write_text(INNER.format(10))
+    assert run() == (21, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache as Linux does")
+def test_a_read_only_install_falls_back_on_the_users_cache_or_on_none(tmp_path, run):
+    # A file in the folder's place stops even root, which permissions would not.
+    (tmp_path / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    assert run() == (3, 1)
+    (tmp_path / "home").unlink()
+    assert [run(), run()] == [(3, 1), (3, 0)]
