@@ -140,12 +140,19 @@ def _folder(entry: Any, base: str | None) -> str:
 
 def _words(subject: str, command: Any) -> list[str]:
     try:
-        words = shlex.split(command) if isinstance(command, str) else command
+        words = _split(command) if isinstance(command, str) else command
     except ValueError as error:
         raise OptionError(f"{subject}: a command cannot be split into words: {error}") from error
     if not isinstance(words, list | tuple) or not all(isinstance(word, str | int | float) for word in words):
         raise OptionError(f"{subject}: a command is text, or a list of words")
     return [str(word) for word in words]
+
+
+def _split(command: str) -> list[str]:
+    """As a POSIX shell would, and at the no-break spaces that a command copied from a web page has."""
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = f"{lexer.whitespace}\xa0", True, ""
+    return list(lexer)
 
 
 def _settings(subject: str, entry: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -13,7 +13,9 @@ from splatpack.formats.spk_reader import SpkSource
 from splatpack.formats.spk_salvage import salvage
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.resources import working_memory
 from splatpack.runtime.threads import imap
+from splatpack.scene import Splats
 from splatpack.source import Source
 
 if TYPE_CHECKING:
@@ -31,10 +33,10 @@ def open_source(file: InputFile, *, partial: bool = False, box: Any = None) -> S
     if not partial and box is None:
         return source
     numbers, notes = salvage(source) if partial else (source.leaves.tolist(), [])
-    rows: dict[int, np.ndarray] = {}
+    cuts: dict[int, np.ndarray | Splats] = {}
     if box is not None:
-        numbers, rows = _inside(source, numbers, box)
-    return source.select(numbers, rows, notes)
+        numbers, cuts = _inside(source, numbers, box)
+    return source.select(numbers, cuts, notes)
 
 
 def write(
@@ -54,8 +56,8 @@ def write(
     return encode_source(source, output, *choose_codec(preset, sh, codec))
 
 
-def _inside(source: SpkSource, numbers: list[int], box: Any) -> tuple[list[int], dict[int, np.ndarray]]:
-    """The blocks with splats in the box, and the packed mask of those splats in each."""
+def _inside(source: SpkSource, numbers: list[int], box: Any) -> tuple[list[int], dict[int, Any]]:
+    """The blocks with splats in the box, and the `cuts` of those that reach out of it."""
     try:
         low, high = np.asarray(box, np.float64).reshape(2, 3) - source.header.meta.origin
     except (TypeError, ValueError) as error:
@@ -67,13 +69,20 @@ def _inside(source: SpkSource, numbers: list[int], box: Any) -> tuple[list[int],
     numbers = [number for number in numbers if touches[number]]
     _ = source.stages
 
-    def mask(number: int) -> np.ndarray:
-        positions = source.read_block(number).positions
-        return np.packbits(np.all((positions >= low) & (positions <= high), axis=1))
+    def cut(number: int) -> tuple[Splats, np.ndarray]:
+        block = source.read_block(number)
+        mask = np.all((block.positions >= low) & (block.positions <= high), axis=1)
+        return block[mask], np.packbits(mask)
 
     # Only a lossless block can hold NaN positions, which its bounds leave out.
     within = np.all((bounds[:, 0] >= low) & (bounds[:, 1] <= high), axis=1)
     may_hold_nan = any(s.id == "lossless" and "positions" in s.attributes for s in source.stages)
     crossing = [number for number in numbers if may_hold_nan or not within[number]]
-    rows = dict(zip(crossing, imap(mask, crossing), strict=True))
-    return [number for number in numbers if number not in rows or rows[number].any()], rows
+    cuts: dict[int, Any] = {}
+    missed, room = set(), working_memory() // 8
+    for number, (splats, mask) in zip(crossing, imap(cut, crossing), strict=True):
+        room -= sum(array.nbytes for array in (*splats.arrays, *splats.extras.values()))
+        cuts[number] = splats if room >= 0 else mask
+        if not len(splats):
+            missed.add(number)
+    return [number for number in numbers if number not in missed], cuts

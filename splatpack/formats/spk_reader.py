@@ -26,6 +26,8 @@ from splatpack.source import Header, Part, Source
 
 SALVAGE_HINT = "; --partial reads what is left"
 
+_Cuts = Mapping[int, np.ndarray | Splats]
+
 
 class SpkSource(FileSource):
     """The scene in a `.spk`: all its blocks, or the leaves of its tree.
@@ -121,14 +123,12 @@ class SpkSource(FileSource):
                 raise ValueError("its count is not the one in the index")
             return decode_block(stages, self.description.columns, payload, self.header)
 
-    def select(
-        self, numbers: Iterable[int], rows: Mapping[int, np.ndarray] | None = None, notes: Iterable[str] = ()
-    ) -> Source:
+    def select(self, numbers: Iterable[int], cuts: _Cuts | None = None, notes: Iterable[str] = ()) -> Source:
         """Some blocks as a source that fetches only them. Closing it closes this file.
 
-        `rows` maps a block's number to a mask of the splats to keep, packed by `np.packbits`.
+        `cuts` maps a block's number to the splats to keep of it, or to their mask, packed by `np.packbits`.
         """
-        return _Selection(self, [int(number) for number in numbers], rows or {}, tuple(notes))
+        return _Selection(self, [int(number) for number in numbers], cuts or {}, tuple(notes))
 
     def parts(self) -> Iterator[Part]:
         return self.select(self.leaves).parts()
@@ -153,24 +153,26 @@ class SpkSource(FileSource):
 
 
 class _Selection(Source):
-    def __init__(
-        self, whole: SpkSource, numbers: list[int], rows: Mapping[int, np.ndarray], notes: tuple[str, ...]
-    ) -> None:
-        self.whole, self.numbers, self.rows, self.name = whole, numbers, rows, whole.name
+    def __init__(self, whole: SpkSource, numbers: list[int], cuts: _Cuts, notes: tuple[str, ...]) -> None:
+        self.whole, self.numbers, self.cuts, self.name = whole, numbers, cuts, whole.name
         if not all(0 <= number < len(whole.index) for number in numbers):
             raise OptionError(f"{self.name}: block numbers run from 0 to {len(whole.index) - 1}")
-        counts = (np.bitwise_count(rows[n]).sum() if n in rows else whole.index["count"][n] for n in numbers)
-        self.header = dataclasses.replace(whole.header, count=sum(map(int, counts)), notes=notes)
+        self.header = dataclasses.replace(whole.header, count=sum(map(self._count, numbers)), notes=notes)
+
+    def _count(self, number: int) -> int:
+        if (cut := self.cuts.get(number)) is None:
+            return int(self.whole.index["count"][number])
+        return len(cut) if isinstance(cut, Splats) else int(np.bitwise_count(cut).sum())
 
     def parts(self) -> Iterator[Part]:
         _ = self.whole.stages  # Fetched once, here, before the threads need them.
         return (partial(self._block, number) for number in self.numbers)
 
     def _block(self, number: int) -> Splats:
+        if isinstance(cut := self.cuts.get(number), Splats):
+            return cut
         block = self.whole.read_block(number)
-        if number in self.rows:
-            return block[np.unpackbits(self.rows[number], count=len(block)).view(bool)]
-        return block
+        return block if cut is None else block[np.unpackbits(cut, count=len(block)).view(bool)]
 
     def close(self) -> None:
         self.whole.close()

@@ -33,6 +33,7 @@ psnr = 40
 def test_a_file_saved_on_windows_gives_the_same_trials():
     clean = read_config(io.BytesIO(CONFIG.encode()))
     assert read_config(io.BytesIO(CONFIG.replace("\n", "\r\n").encode("utf-8-sig"))) == clean
+    assert read_config(io.BytesIO(CONFIG.replace("tool ", "tool\xa0").encode())) == clean
     first, second, composed = clean.trials
     assert first.encode == ("tool", "--level", "1", "two words", "{input}", "{output}")
     assert (second.setting, second.ending) == ("level=2.5", ".bin")

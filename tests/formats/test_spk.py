@@ -178,6 +178,16 @@ def test_a_box_fetches_only_its_blocks():
     assert len(opened(data, box=(0, 0, 0, 1, 1, 1)).read()) == 0
 
 
+@pytest.mark.parametrize("room", [1 << 30, 0])
+def test_a_block_that_crosses_a_box_is_fetched_once_if_memory_allows(room, monkeypatch):
+    monkeypatch.setattr("splatpack.formats.spk.working_memory", lambda: room)
+    scene = random_splats(20000, 0)
+    file = Counting(encode(scene)[0])
+    half = open_source(file, "spk", box=(0, -1, -1, 1, 1, 1)).read()
+    assert same_bits(half, scene[scene.positions[:, 0] >= 0])
+    assert round(file.fetched / len(file.getvalue())) == (1 if room else 2)
+
+
 def test_opening_reads_the_header_alone():
     file = Counting(encode(random_splats(5000), "chunked", "codebook:256")[0])
     assert open_source(file, "spk").header.count == 5000 and file.fetched < 1000

@@ -1,0 +1,85 @@
+"""The fixed presets of `.spk`: `lossless` against zstd, and `chunked` against the peers' SPZ."""
+
+import subprocess
+import sys
+
+import zstandard
+
+import splatpack
+from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Command, Figure, Race, row
+
+_SIZES = (SMALL, PLUSH, LARGE)
+_GSPLY = "import sys, gsply; gsply.plywrite(sys.argv[2], gsply.read_spz(sys.argv[1]))"
+_GAUSSFORGE = """
+import sys, gaussforge
+result = gaussforge.GaussForge().convert(open(sys.argv[1], "rb").read(), "spz", "ply")
+open(sys.argv[2], "wb").write(result["data"])
+"""
+
+
+def _zstd(source, target, level):
+    with source.open("rb") as input, target.open("wb") as output:
+        zstandard.ZstdCompressor(level, threads=-1).copy_stream(input, output)
+
+
+@row("spk lossless: convert, call", _SIZES, floors={LARGE: 1.0, SHORT: 0.7})
+def lossless_call(bench):
+    ours, theirs = bench.folder / "a.spk", bench.folder / "a.zst"
+    zstd = Call(lambda: _zstd(bench.ply, theirs, 3), theirs)
+    return Race(Call(lambda: splatpack.convert(bench.ply, ours), ours), {"zstd -3 on all cores": zstd})
+
+
+@row("spk lossless: convert, command", _SIZES, floors={LARGE: 1.0})
+def lossless_command(bench):
+    ours, theirs = bench.folder / "a.spk", bench.folder / "a.zst"
+    zstd = Command(["zstd", "-3", "-T0", "-q", bench.ply, "-o", theirs], theirs)
+    return Race(bench.cli("convert", bench.ply, ours, output=ours), {"zstd -3 -T0": zstd}, input=bench.ply)
+
+
+@row("spk lossless: size against zstd -19", (SMALL,), floors={PLUSH: 1.0})
+def lossless_size(bench):
+    """Not on the large scene, for which zstd -19 takes several minutes."""
+    _zstd(bench.ply, theirs := bench.folder / "a.zst", 19)
+    sizes = {"bytes": bench.converted("a.spk").stat().st_size, "zstd -19": theirs.stat().st_size}
+    return Figure(sizes["zstd -19"] / sizes["bytes"], "x smaller", sizes)
+
+
+@row("spk chunked: compress, call", _SIZES, floors={SHORT: 0.1})
+def chunked_call(bench):
+    ours, theirs = bench.folder / "a.spk", bench.folder / "a.zst"
+    zstd = Call(lambda: _zstd(bench.ply, theirs, 3), theirs)
+    compress = Call(lambda: splatpack.compress(bench.ply, ours, preset="chunked"), ours)
+    return Race(compress, {"zstd -3 on all cores": zstd})
+
+
+@row("spk chunked: compress, command", _SIZES, floors={LARGE: 2.0})
+def chunked_command(bench):
+    ours, theirs = bench.folder / "a.spk", bench.folder / "a.spz"
+    compress = bench.cli("compress", bench.ply, ours, "--preset", "chunked", output=ours)
+    peer = bench.splat_transform(bench.ply, theirs, output=theirs)
+    return Race(compress, {"splat-transform to SPZ": peer}, input=bench.ply)
+
+
+@row("spk chunked: decompress, command", _SIZES, floors={LARGE: 2.0})
+def decompress_command(bench):
+    spk, spz = bench.converted("a.spk", preset="chunked"), bench.converted("a.spz")
+    ply = bench.folder / "a.ply"
+    peers = {
+        "gsply from SPZ": bench.peer_python(_GSPLY, spz, ply, output=ply),
+        "GaussForge from SPZ": bench.peer_python(_GAUSSFORGE, spz, ply, output=ply),
+        "splat-transform from SPZ": bench.splat_transform(spz, ply, output=ply),
+    }
+    return Race(bench.cli("decompress", spk, ply, output=ply), peers, input=spk)
+
+
+@row("spk chunked: size", (), ceilings={PLUSH: 3.9})
+def chunked_size(bench):
+    return Figure(splatpack.compress(bench.ply, bench.folder / "a.spk", preset="chunked").size / 1e6, "MB")
+
+
+@row("spk chunked: PSNR by the outside judge", (), floors={PLUSH: 39.0})
+def chunked_quality(bench):
+    judge, cameras = bench.shared("tools/judge.py"), bench.shared("scenes/plush/test-cameras.json")
+    splatpack.compress(bench.ply, spk := bench.folder / "a.spk", preset="chunked")
+    splatpack.decompress(spk, decoded := bench.folder / "a.ply")
+    return Figure(float(subprocess.check_output([sys.executable, judge, bench.ply, decoded, cameras])), "dB")
