@@ -99,7 +99,10 @@ class ColumnMap:
 
     def values(self, rows: np.ndarray, attribute: str) -> np.ndarray:
         """An attribute's columns as the file has them, in float64."""
-        return np.stack([rows[self._fields[name]] for name in self.columns[attribute]], 1, dtype=np.float64)
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN would warn.
+            return np.stack(
+                [rows[self._fields[name]] for name in self.columns[attribute]], 1, dtype=np.float64
+            )
 
     def _find_runs(self, names: list[str]) -> Iterator[tuple[int, int, str]]:
         """Column, length and first field of each run of adjacent float32 fields, or of each other field."""

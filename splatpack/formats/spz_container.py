@@ -137,11 +137,14 @@ class SpzContainer:
             for _ in body.pieces(4 * self.count):
                 pass
         limit = MAX_EXTENSION_BYTES if self.flags & spz.HAS_EXTENSIONS else _PIECE
-        if len(tail := body.read_some(limit + 1)) > limit:
-            raise self._file.error(
-                f"has over {limit >> 20} MiB after its splats: damaged, or a decompression bomb"
-            )
-        return tail if self.flags & spz.HAS_EXTENSIONS else b""
+        tail = bytearray()
+        while piece := body.read_some(_PIECE):
+            tail += piece
+            if len(tail) > limit:
+                raise self._file.error(
+                    f"has over {limit >> 20} MiB after its splats: damaged, or a decompression bomb"
+                )
+        return bytes(tail) if self.flags & spz.HAS_EXTENSIONS else b""
 
     def _parse_extensions(self, data: bytes) -> None:
         at = 0
