@@ -42,10 +42,19 @@ class Result:
             self.baselines[self.fastest].seconds / self.ours.seconds if self.ours and self.fastest else None
         )
 
+    @property
+    def memory(self) -> int | None:
+        measured = self.ours or self.figure
+        return measured.memory if measured else None
+
     def cells(self) -> list[str]:
         ours, notes = self.ours, "; ".join([*(f"FAILED: {text}" for text in self.failures), *self.notes])
         value = f"{self.figure.value:,.4g} {self.figure.unit}" if self.figure else ""
-        mine = [_seconds(ours.seconds), self.throughput, _bytes(ours.memory)] if ours else [value, "", ""]
+        mine = (
+            [_seconds(ours.seconds), self.throughput, _bytes(ours.memory)]
+            if ours
+            else [value, "", _bytes(self.memory)]
+        )
         theirs = ["", "", ""]
         if self.fastest and self.ratio:
             theirs = [self.fastest, _seconds(self.baselines[self.fastest].seconds), f"{self.ratio:.2f}x"]
@@ -106,8 +115,8 @@ def _check(result: Result, row: Row) -> None:
         result.failures.append(f"{gain:.3g} is below its floor of {floor:g}")
     if ceiling is not None and cost is not None and not cost <= ceiling:
         result.failures.append(f"{cost:.3g} is above its ceiling of {ceiling:g}")
-    if memory is not None and ours and ours.memory and ours.memory > memory:
-        result.failures.append(f"{format_size(ours.memory)} of memory is above {format_size(memory)}")
+    if memory is not None and result.memory and result.memory > memory:
+        result.failures.append(f"{format_size(result.memory)} of memory is above {format_size(memory)}")
 
 
 def _facts(facts: Any) -> list[str]:

@@ -82,6 +82,8 @@ class Figure:
     value: float
     unit: str = ""
     facts: Mapping[str, Any] = field(default_factory=dict)
+    memory: int | None = None
+    """Peak resident bytes, where the number comes from running a process."""
 
 
 @dataclass(frozen=True)

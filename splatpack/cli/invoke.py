@@ -1,7 +1,8 @@
 """Run one command: parse its arguments, apply the shared options, and print what it returns.
 
 A command is a function annotated as `splatpack.cli.parameters` describes. It returns a `Report` or None,
-and prints nothing itself. A report with a true `failed` attribute makes the exit status 1.
+and prints nothing itself. A report with a true `failed` attribute makes the exit status 1. One with a
+`wait` method, such as a running server, is waited for once it has been shown.
 """
 
 import functools
@@ -43,7 +44,10 @@ def invoke(name: str, command: Callable[..., Report | None], arguments: Sequence
         listener = Listener() if shared.quiet else Terminal()
         with resources(shared.threads, shared.memory, shared.scratch), listen(listener):
             report = command(**values)
-        return 0 if report is None else _show(report, shared)
+            status = 0 if report is None else _show(report, shared)
+            if wait := getattr(report, "wait", None):
+                wait()
+        return status
 
     try:
         context = Parser(name, perform).make_context(f"splatpack {name}", list(arguments))

@@ -1,0 +1,53 @@
+"""The manual's examples run, its links lead somewhere, and it names every option."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import splatpack
+from splatpack.cli.main import COMMANDS
+from splatpack.render import save_cameras
+from tests import examples
+from tests.support import run_cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("page", filter(examples.blocks, PAGES), ids=lambda page: page.name)
+def test_examples_run(tmp_path, page):
+    splatpack.write(tmp_path / "scene.ply", splatpack.demo_scene(6000))
+    save_cameras(tmp_path / "cameras.json", splatpack.demo_cameras(12, (240, 180)))
+    env = os.environ | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
+    command = [sys.executable, "-P", examples.__file__, page]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    broken = []
+    for name, anchor in re.findall(
+        r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"`[^`\n]*`", "", prose(page))
+    ):
+        target = page.parent / name if name else page
+        headings = re.findall(r"(?m)^#+ (.*)", prose(target)) if anchor and target.exists() else []
+        anchors = [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
+        if not target.exists() or anchor not in ["", *anchors]:
+            broken.append(f"{name}#{anchor}")
+    assert not broken
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_is_in_the_manual(command):
+    known = set(re.findall(r"--[\w-]+", " ".join(page.read_text(encoding="utf-8") for page in PAGES)))
+    options = re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", run_cli(command, "--help")[1])
+    assert options and not set(options) - known
