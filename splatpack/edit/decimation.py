@@ -16,6 +16,7 @@ from splatpack.edit import pairing
 from splatpack.edit.filters import usable_rows
 from splatpack.edit.mixture import amplitudes, log_widths, merge_groups, typical_width
 from splatpack.errors import OptionError
+from splatpack.kernels.checks import as_array
 from splatpack.kernels.morton import MortonGrid, morton_order
 from splatpack.kernels.rows import copy_columns, take_rows
 from splatpack.kernels.simd import LANES, aligned_zeros
@@ -86,20 +87,34 @@ class MergeOrder:
         return groups
 
 
-def order_merges(scene: Splats, weights: np.ndarray | None, width: float, least: int = 1) -> MergeOrder:
-    """The merges down to `least` splats or fewer, for a scene without NaN. `weights` average about 1."""
+def order_merges(
+    scene: Splats, weights: np.ndarray | None, width: float, least: int = 1, cells: np.ndarray | None = None
+) -> MergeOrder:
+    """The merges down to `least` splats or fewer, for a scene without NaN. `weights` average about 1.
+
+    `cells` (n,) are small whole numbers. Splats merge within a cell only, so at least one is left in each.
+    """
     pairs, costs, count = [np.empty((0, 2), np.int64)], [np.empty(0, np.float32)], len(scene)
-    if count > max(least, 1):
+    cells = np.zeros(count, np.uint64) if cells is None else as_array(cells, np.uint64, "cells")
+    cell_bits = int(cells.max(initial=0)).bit_length()
+    if len(cells) != count or cell_bits > 20:
+        raise OptionError(f"cells must be {count:,} whole numbers from 0 to a million")
+    least = max(least, np.count_nonzero(np.bincount(cells.view(np.int64))))
+    if count > least:
         rows, clusters = _clusters(scene, amplitudes(weights, count), width)
+        clusters[:count, pairing.CELL] = cells[rows]
         grid, shifts = MortonGrid.fit(clusters[:count, :3]), np.random.default_rng(0)
-    while count > max(least, 1):
+    while count > least:
         offers, partners, offer_costs, alive = _merge_round(clusters, count)
         pairs.append(np.stack([rows[offers], rows[partners]], 1))
         costs.append(offer_costs)
         x, y, z = (grid.corner - shifts.random(3) * grid.size / 2).tolist()
         centres = np.empty((count, 3), np.float32)
         copy_columns(clusters[:count, :3], centres)
-        order = alive[radix_argsort(MortonGrid((x, y, z), grid.size).keys(centres)[alive])]
+        keys = MortonGrid((x, y, z), grid.size).keys(centres)
+        if cell_bits:
+            keys = cells[rows] << np.uint64(63 - cell_bits) | keys >> np.uint64(cell_bits)
+        order = alive[radix_argsort(keys[alive])]
         rows, count = rows[order], len(order)
         clusters = take_rows(clusters, np.concatenate([order, np.zeros(pairing.PADDING, np.int64)]))
     return MergeOrder(len(scene), np.concatenate(pairs), np.maximum.accumulate(np.concatenate(costs)))
@@ -145,9 +160,9 @@ def _merge_round(clusters: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
     """The clusters that took a partner, those partners, the costs, and the clusters that are left."""
     costs, steps = np.empty(count + LANES, np.float32), np.empty(count + LANES, np.int32)
     split_rows(lambda a, b: pairing.find_partners(clusters, count, a, b, costs, steps), count, _GRAIN)
-    costs = costs[: count - 1]  # None follows the last.
-    sample = np.sort(costs[:: 1 + count // 4096])
-    offers = np.flatnonzero(costs <= sample[int(len(sample) * _OFFERS)])
+    sample = np.sort(costs[: count : 1 + count // 4096])
+    price = min(sample[int(len(sample) * _OFFERS)], np.finfo(np.float32).max)
+    offers = np.flatnonzero(costs[:count] <= price)
     offers = offers[radix_argsort(costs[offers].view(np.uint32).astype(np.uint64))]
     alive = np.ones(count, bool)
     offers = offers[: pairing.merge_pairs(clusters, offers, steps, alive, np.zeros(count, bool))]

@@ -26,6 +26,7 @@ from splatpack.kernels.simd import (
     load,
     load_rows,
     maximum,
+    minimum,
     scratch,
     sqrt,
     store,
@@ -35,8 +36,11 @@ from splatpack.kernels.simd import (
 from splatpack.runtime.jit import kernel
 from splatpack.scene import SH_C0
 
-CENTRE, COVARIANCE, COLOUR, CONTRAST, MASS, ENERGY = 0, 3, 9, 12, 13, 14
-"""Columns. ENERGY is the inner product of the cluster's unit-mass Gaussian with itself."""
+CENTRE, COVARIANCE, COLOUR, CONTRAST, MASS, ENERGY, CELL = 0, 3, 9, 12, 13, 14, 15
+"""Columns. ENERGY is the inner product of the cluster's unit-mass Gaussian with itself, and only
+clusters with the same CELL may merge."""
+
+NO_PARTNER = np.inf
 
 PADDING = 3 * LANES
 """Rows that `find_partners` may read past the last cluster."""
@@ -57,7 +61,7 @@ def describe(
     positions: Any, log_scales: Any, rotations: Any, opacities: Any, sh_dc: Any, seen: Any, rows: Any,
     centre: Any, width: float, clusters: Any,
 ) -> None:  # fmt: skip
-    """Make a cluster of each splat in `rows`. Its contrast holds its alpha until `add_contrast`."""
+    """Make a cluster of each splat in `rows`. CELL holds its alpha, for `add_contrast`."""
     for n in range(len(rows)):
         i = rows[n]
         a = min(variance(log_scales[i, 0], width), _LARGEST_VARIANCE)
@@ -71,7 +75,7 @@ def describe(
             clusters[n, CENTRE + k] = min(max((positions[i, k] - centre[k]) / width, -_FARTHEST), _FARTHEST)
             clusters[n, COLOUR + k] = min(max(sh_dc[i, k] * SH_C0, -4.0), 4.0)
         clusters[n, MASS], clusters[n, ENERGY] = area * alpha**_ALPHA_POWER * seen[i], 0.5 / area
-        clusters[n, LANES - 1] = alpha
+        clusters[n, CELL] = alpha
 
 
 @kernel
@@ -80,7 +84,7 @@ def add_contrast(clusters: Any, count: int, start: int, stop: int) -> None:
     for n in range(start, stop):
         total = squares = np.float32(0)
         for other in range(max(n - _NEIGHBOURS, 0), min(n + _NEIGHBOURS + 1, count)):
-            alpha = clusters[other, LANES - 1]
+            alpha = clusters[other, CELL]
             total += alpha
             for k in range(COLOUR, COLOUR + 3):
                 squares += alpha * (clusters[other, k] - clusters[n, k]) ** 2
@@ -167,10 +171,11 @@ def find_partners(clusters: Any, count: int, start: int, stop: int, costs: Any, 
             columns = transpose(load_rows(clusters, (first + half * LANES) * LANES))
             for k in range(LANES):
                 store(table, (2 * k + half) * LANES, columns[k])
-        least, best = broadcast(3e38), broadcast(1)
+        least, best = broadcast(NO_PARTNER), broadcast(1)
         for step in range(1, LANES + 1):
-            cost = _merge_cost(table, step)
-            better = (cost < least) & (lane_numbers() + (first + step) < count)
+            cost = minimum(_merge_cost(table, step), 3e38)
+            allowed = _column(table, CELL, step) == _column(table, CELL, 0)
+            better = (cost < least) & allowed & (lane_numbers() + (first + step) < count)
             least, best = where(better, cost, least), where(better, step, best)
         store(costs, first, least)
         store(steps, first, best)

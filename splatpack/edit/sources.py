@@ -97,3 +97,8 @@ class ChainedSource(Source):
     def close(self) -> None:
         for source in self._sources:
             source.close()
+
+
+def without_filter(source: Source) -> Source:
+    """`source` with any `filter_3D` column fused into its splats, as merging them needs."""
+    return MappedSource(source, Splats.fuse_filter) if "filter_3D" in source.header.extras else source

@@ -1,0 +1,22 @@
+"""A quick measure of how alike two scenes look."""
+
+import numpy as np
+
+import splatpack
+
+CAMERAS = splatpack.demo_cameras(4, (160, 120))
+
+
+def psnr(first, second, cameras=CAMERAS):
+    renderers = splatpack.Renderer(first), splatpack.Renderer(second)
+    pairs = [[renderer.render(camera).clip(0, 1) for renderer in renderers] for camera in cameras]
+    return -10 * np.log10(np.mean([np.mean((a - b) ** 2) for a, b in pairs]) + 1e-20)
+
+
+def with_far_outliers(scene):
+    """The scene, and five huge splats 10,000 units away."""
+    far = scene[:5]
+    far = far.replace(
+        positions=far.positions + 1e4 * np.eye(5, 3, dtype="f") - 1e4, log_scales=np.full((5, 3), 4)
+    )
+    return splatpack.Splats.concatenate([scene, far])
