@@ -1,0 +1,146 @@
+"""`compress --lod` under rate control.
+
+The leaves are encoded as a flat file would be, to the target. The coarse levels are merged from the splats
+that the leaves keep, and each is given a number of bytes, for which the same search finds its price.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from splatpack.errors import LimitError
+from splatpack.formats.spk_writer import spk_size, write_spk
+from splatpack.lod.octree import TOP_SHARE, plan_levels, split_cells
+from splatpack.optimize.encoder import Encoded, Measured, Payloads
+from splatpack.optimize.search import Target, Trial
+from splatpack.optimize.spk_encoder import SpkEncoder, start, worth_keeping
+from splatpack.optimize.views import ViewSet
+from splatpack.optimize.visibility import visibility
+from splatpack.pipeline.adaptive import Encoding, find_encoding, graded_report, target_of
+from splatpack.pipeline.adaptive_regions import Studied, memory_of, study_scene
+from splatpack.pipeline.job import Job
+from splatpack.pipeline.lod_file import StoredBlock, TreeFile, store_block
+from splatpack.pipeline.lod_level import FEWEST_VIEWS, MOST_VIEWS, encode_level
+from splatpack.pipeline.lod_tree import Level, build_levels, count_of, store_leaves
+from splatpack.pipeline.reports import CompressReport
+from splatpack.pipeline.settings import CompressSettings
+from splatpack.render.renderer import Renderer
+from splatpack.runtime.outputs import Output
+from splatpack.runtime.threads import parallel_map
+from splatpack.scene import Splats
+from splatpack.source import Source
+
+PREVIEW_BYTES = 100_000
+"""One level, and all above it, lie within this many bytes of the file's start."""
+
+_BYTES_PER_SPLAT = 7.0
+"""Of a coarse level. About here, a byte buys as much in finer steps as it does in more splats."""
+_LEAST_LEVEL_BYTES = 400
+_DESCRIPTION_AND_INDEX = 3200
+"""The most of them that comes before the end of the preview, beyond what its blocks are charged."""
+_INDEX_PAGES = 300
+_VIEW_SEED = 1 << 24
+
+
+@dataclass(frozen=True)
+class LeafEncoder(SpkEncoder):
+    """Each block is a cell of the tree."""
+
+    def block_rows(self, region: Measured, price: float) -> list[np.ndarray]:
+        rows = worth_keeping(region, price)
+        return [rows[cell] for cell in split_cells(region.splats.positions.take(rows, axis=0))]
+
+    def encode(self, region: Measured, price: float) -> Encoded:
+        cells, encode = self.block_rows(region, price) or [np.empty(0, np.int64)], super().encode
+        decoded, rows, blocks = zip(
+            *parallel_map(lambda c: encode(region.take(c), price), cells), strict=True
+        )
+        rows = np.concatenate([cell[own] for cell, own in zip(cells, rows, strict=True)])
+        return Encoded(Splats.concatenate(decoded), rows, list(chain.from_iterable(blocks)))
+
+    def size(self, payloads: Payloads) -> int:
+        """Of a tree file with these leaves alone."""
+        roots = [(-1, 0.0)] * sum(map(len, payloads()))
+        return spk_size(*self.head, chain.from_iterable(payloads()), roots)
+
+    @property
+    def head(self) -> tuple:
+        """The header, stages and tables, as `write_spk` takes them."""
+        return self.header, [self._stage], [self._stage.stored_tables]
+
+
+def compress_adaptive_tree(
+    source: Source, output: Output, job: Job, settings: CompressSettings
+) -> CompressReport:
+    target = target_of(settings)
+    recorded = {
+        "preset": "adaptive",
+        "quality": target.quality,
+        "size": target.size,
+        "refine": settings.refine,
+    }
+    flat, losses = start(source, settings.sh_degree, recorded, **(settings.options or {}))
+    regions, sample = study_scene(source, job, settings.cameras, losses.sh_degree)
+    best = find_encoding(job, LeafEncoder(flat.header), regions, sample, _leaf_target(target))
+    encoder = best.result.encoder
+    assert isinstance(encoder, LeafEncoder) and encoder.stage is not None
+
+    leaves, leaf_blocks, views = _leaves(job, best)
+    leaf_size = job.once("Sizing", partial(encoder.size, best.result.payloads))
+    budgets = _budgets(leaf_size, spk_size(*encoder.head, [], []), target.size)
+    levels = build_levels(job, leaves, [round(budget / _BYTES_PER_SPLAT) for budget in budgets])
+    blocks, price = [leaf_blocks], best.price
+    for level, finer, budget in zip(levels[1:], levels, budgets, strict=False):
+        price *= (count_of(finer) / count_of(level)) ** 1.5
+        trial = encode_level(job, encoder.stage, level, views, max(budget, _LEAST_LEVEL_BYTES), price)
+        blocks, price = [*blocks, trial.result], trial.price
+
+    file = TreeFile(job.store, levels, blocks)
+    if target.size and (size := spk_size(*encoder.head, file.blocks(), file.tree)) > target.size:
+        raise LimitError(f"{output.name}: cannot be made smaller than {size:,} bytes")
+    written = write_spk(output, *encoder.head, file.blocks(), file.tree)
+    return graded_report(CompressReport.of(written), best.grade, target, losses)
+
+
+def _leaf_target(target: Target) -> Target:
+    """A limit on the size leaves room for the coarse levels."""
+    if not target.size:
+        return target
+    leaves = target.size
+    for _ in range(3):
+        leaves = target.size - sum(_budgets(leaves, 0, None))
+    return replace(target, size=leaves)
+
+
+def _budgets(leaf_size: int, head_size: int, limit: int | None) -> list[int]:
+    """The bytes of each coarse level, finest first."""
+    preview = max(PREVIEW_BYTES - head_size - _DESCRIPTION_AND_INDEX, PREVIEW_BYTES / 4) / TOP_SHARE
+    counts = plan_levels(leaf_size / _BYTES_PER_SPLAT, preview / _BYTES_PER_SPLAT)
+    price = _BYTES_PER_SPLAT
+    if limit and counts:
+        price = min(price, (limit - leaf_size - _INDEX_PAGES - _LEAST_LEVEL_BYTES) / sum(counts))
+    return [int(count * price) for count in counts if price > 0]
+
+
+def _leaves(job: Job, best: Trial[Encoding]) -> tuple[Level, list[StoredBlock], dict[str, ViewSet]]:
+    """The leaves, their blocks, and views of each region by its path."""
+    encoding, name = best.result, job.unique_name("leaf")
+    task = partial(_cut_region, encoding.encoder, best.price, name)
+    cut = job.map("Cutting cells", task, encoding.regions, memory_of(encoding.regions))
+    leaves = [leaf for own, _ in cut for leaf in own]
+    pairs = zip(leaves, chain.from_iterable(encoding.payloads()), strict=True)
+    blocks = [store_block(job.store, f"{leaf.name} block", block) for leaf, block in pairs]
+    views = {studied.region.path: own for studied, (_, own) in zip(encoding.regions, cut, strict=True)}
+    return leaves, blocks, views
+
+
+def _cut_region(encoder: LeafEncoder, price: float, name: str, studied: Studied) -> tuple[Level, ViewSet]:
+    measured = studied.measured()
+    weights, cells = visibility(*measured, bool(studied.cameras)), encoder.block_rows(measured, price)
+    leaves = store_leaves(studied.store, name, studied.region, measured.splats, weights, cells)
+    count = max(FEWEST_VIEWS, round(MOST_VIEWS * studied.share))
+    return leaves, studied.views(Renderer(measured.splats, presorted=True), count, _VIEW_SEED)

@@ -1,0 +1,82 @@
+"""One coarse level of a tree through the adaptive codec, in a given number of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from splatpack.codec.adaptive.goals import goals_of
+from splatpack.codec.adaptive.stage import AdaptiveStage
+from splatpack.optimize.encoder import Measured
+from splatpack.optimize.importance import sensitivity_on
+from splatpack.optimize.search import Target, Trial, search
+from splatpack.optimize.views import ViewSet
+from splatpack.optimize.visibility import task_memory
+from splatpack.pipeline.job import Job
+from splatpack.pipeline.lod_file import StoredBlock, store_block
+from splatpack.pipeline.lod_tree import Level, batches, count_of, load_splats
+from splatpack.pipeline.store import Store
+from splatpack.render.renderer import Renderer
+from splatpack.runtime.threads import parallel_map
+from splatpack.scene import Splats
+
+FEWEST_VIEWS, MOST_VIEWS = 16, 160
+_SPLATS_PER_VIEW = 64
+_PICTURE_WIDTH = 320
+_LEAST_DIRECTION = 60
+"""Of 255. A coarse splat is large, and will be seen from directions that no view has sampled."""
+
+
+def encode_level(
+    job: Job, stage: AdaptiveStage, level: Level, views: Mapping[str, ViewSet], budget: int, price: float
+) -> Trial[list[StoredBlock]]:
+    """A block for each node, searching from `price`.
+
+    `views` are those of each region at full detail, by its path. Views planned for the coarse splats
+    themselves would stand too far back, often behind the walls of the scene.
+    """
+    tasks = batches(level, lambda node: node.count)
+    memory = task_memory(job.source.header, max(map(count_of, tasks)))
+    with_views = [(nodes, _views_of(nodes, views, count_of(nodes) / count_of(level))) for nodes in tasks]
+    job.map("Measuring a level", partial(_measure, job.store), with_views, memory)
+
+    def attempt(price: float) -> Trial[list[StoredBlock]]:
+        encode = partial(_encode, job.store, job.unique_name("block"), stage, price)
+        blocks = list(chain.from_iterable(job.map("Encoding a level", encode, tasks, memory)))
+        return Trial(price, sum(block.size for block in blocks), None, blocks)
+
+    return search(Target(size=budget), attempt, price)
+
+
+def _views_of(nodes: Level, views: Mapping[str, ViewSet], share: float) -> ViewSet:
+    """A spread of the views of the regions that these nodes cover, with weights that add up to `share`."""
+    first, last = nodes[0].path, nodes[-1].path
+    covered = [own for path, own in views.items() if first[: len(path)] <= path <= last + "2"]
+    pairs = [pair for own in covered for pair in zip(own.cameras, own.weights, strict=True)]
+    wanted = min(max(count_of(nodes) // _SPLATS_PER_VIEW, FEWEST_VIEWS), MOST_VIEWS)
+    cameras, weights = zip(
+        *(pairs[n] for n in np.random.default_rng(0).permutation(len(pairs))[:wanted]), strict=True
+    )
+    small = [camera.resized(min(camera.width, _PICTURE_WIDTH)) for camera in cameras]
+    return ViewSet(small, [share * weight / sum(weights) for weight in weights], len(small))
+
+
+def _measure(store: Store, task: tuple[Level, ViewSet]) -> None:
+    nodes, views = task
+    splats = Splats.concatenate([load_splats(store, node) for node in nodes])
+    sensitivity = sensitivity_on(Renderer(splats), views)
+    np.maximum(sensitivity.directions, _LEAST_DIRECTION, out=sensitivity.directions)
+    store.put(f"{nodes[0].name} measured", Measured(splats, sensitivity))
+
+
+def _encode(store: Store, name: str, stage: AdaptiveStage, price: float, nodes: Level) -> list[StoredBlock]:
+    """Nothing is pruned: merging has settled how many splats each part needs."""
+    goals = goals_of(*store.get(f"{nodes[0].name} measured"))
+    cells = np.split(np.arange(count_of(nodes)), np.cumsum([node.count for node in nodes])[:-1])
+    blocks = parallel_map(lambda rows: stage.code(goals, rows, price).block(), cells)
+    return [
+        store_block(store, f"{name} {node.path}", block) for node, block in zip(nodes, blocks, strict=True)
+    ]
