@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -160,16 +159,25 @@ class SpzContainer:
 
     def blocks(self, rows: int) -> Iterator[dict[str, np.ndarray]]:
         """The (n, width) bytes of each stream, `rows` splats at a time."""
-        if not self.count and self.version == 4:
-            return
         with ExitStack() as stack:
-            streams = self._zstd_streams() if self.version == 4 else self._gzip_streams(stack)
-            for start in range(0, self.count, rows):
-                count = min(rows, self.count - start)
-                yield {
-                    name: stream.read(count * width).reshape(count, width)
-                    for stream, (name, width) in zip(streams, self.widths.items(), strict=True)
-                }
+            if self.version == 4:
+                streams = self._zstd_streams()
+                readers = [
+                    _runs(stream, self.count, width, rows)
+                    for stream, width in zip(streams, self.widths.values(), strict=False)
+                ]
+            else:
+                # The streams lie one after another, so all but the last are unpacked first and set aside.
+                streams = [body := self._open_body()]
+                body.read(spz.HEADER.size)
+                *early, last = self.widths.values()
+                in_memory = self.count * sum(early) <= _SPOOL_IN_MEMORY
+                readers = [
+                    self._set_aside(body, width, rows, None if in_memory else stack) for width in early
+                ]
+                readers.append(_runs(body, self.count, last, rows))
+            for runs in zip(*readers, strict=True):
+                yield dict(zip(self.widths, runs, strict=True))
             if self.version < 4:
                 self._read_tail(streams[-1])
             elif any(stream.read_some(1) for stream in streams):
@@ -201,14 +209,21 @@ class SpzContainer:
         readers = [zstandard.ZstdDecompressor().stream_reader(self._range(*frame)) for frame in self._frames]
         return [_Stream(self._file, reader, (zstandard.ZstdError,)) for reader in readers]
 
-    def _gzip_streams(self, stack: ExitStack) -> list[_Stream]:
-        """The streams lie one after another, so all but the last are unpacked first and set aside."""
-        body, streams = self._open_body(), []
-        body.read(spz.HEADER.size)
-        sizes = [self.count * width for width in self.widths.values()][:-1]
-        for size in sizes:
-            spool = stack.enter_context(scratch_file() if sum(sizes) > _SPOOL_IN_MEMORY else io.BytesIO())
-            spool.writelines(piece.data for piece in body.pieces(size))
-            spool.seek(0)
-            streams.append(_Stream(self._file, spool))
-        return [*streams, body]
+    def _set_aside(
+        self, body: _Stream, width: int, rows: int, files: ExitStack | None
+    ) -> Iterator[np.ndarray]:
+        """As `_runs`, but unpacked at once: into a scratch file that `files` closes, or into memory."""
+        if files is None:
+            table = body.read(self.count * width).reshape(self.count, width)
+            return (table[start : start + rows] for start in range(0, self.count, rows))
+        spool = files.enter_context(scratch_file())
+        spool.writelines(piece.data for piece in body.pieces(self.count * width))
+        spool.seek(0)
+        return _runs(_Stream(self._file, spool), self.count, width, rows)
+
+
+def _runs(stream: _Stream, count: int, width: int, rows: int) -> Iterator[np.ndarray]:
+    """The next `count` rows of `width` bytes, `rows` at a time."""
+    return (
+        stream.read(min(rows, count - start) * width).reshape(-1, width) for start in range(0, count, rows)
+    )

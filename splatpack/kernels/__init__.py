@@ -20,6 +20,7 @@ __all__, __getattr__, __dir__ = lazy_exports(
             "quantize_logits",
         ],
         "chunks": ["pack_chunks", "unpack_chunks"],
+        "grid_sort": ["grid_order"],
         "half": ["from_half", "to_half"],
         "ranges": ["dequantize", "quantize"],
         "rotation": ["normalize_rotations", "pack_rotations", "unpack_rotations"],

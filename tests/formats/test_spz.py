@@ -155,6 +155,13 @@ def test_only_the_leaves_of_a_level_of_detail_tree_are_read():
     assert np.allclose(expit(scene.opacities), [0.4, 1])
 
 
+def test_gzip_streams_too_large_for_memory_wait_in_scratch_files(monkeypatch):
+    data, _ = encode(random_splats(20_000, 1), "spz", version=3)
+    expected = decode(data)
+    monkeypatch.setattr("splatpack.formats.spz_container._SPOOL_IN_MEMORY", 1000)
+    assert_same(decode(data), expected)
+
+
 @pytest.mark.parametrize(("bits", "steps"), [(8, (1, 1)), ((6, 3), (4, 32)), (1, (128, 128))])
 def test_sh_bits(bits, steps):
     scene = random_splats(300)
