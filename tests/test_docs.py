@@ -22,7 +22,7 @@ def prose(page):
     return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", filter(examples.blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples.blocks, PAGES)], ids=lambda page: page.name)
 def test_examples_run(tmp_path, page):
     splatpack.write(tmp_path / "scene.ply", splatpack.demo_scene(6000))
     save_cameras(tmp_path / "cameras.json", splatpack.demo_cameras(12, (240, 180)))
@@ -43,11 +43,12 @@ def test_links_lead_somewhere(page):
         anchors = [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
         if not target.exists() or anchor not in ["", *anchors]:
             broken.append(f"{name}#{anchor}")
-    assert not broken
+    assert not broken, " ".join(broken)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_is_in_the_manual(command):
     known = set(re.findall(r"--[\w-]+", " ".join(page.read_text(encoding="utf-8") for page in PAGES)))
     options = re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", run_cli(command, "--help")[1])
-    assert options and not set(options) - known
+    missing = sorted(set(options) - known)
+    assert options and not missing, " ".join(missing)

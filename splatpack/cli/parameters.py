@@ -46,7 +46,7 @@ class Parser(click.Command):
     """Parses a command line into the arguments of `command`. Its help has a section for each option group."""
 
     def __init__(self, name: str, command: Callable[..., Any]) -> None:
-        self._entries = [(_to_click(p), *get_args(p.annotation)[1:]) for p in _parameters(command)]
+        self._entries: list[Any] = [(_to_click(p), *get_args(p.annotation)[1:]) for p in _parameters(command)]
         settings = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
         super().__init__(name, settings, params=[entry[0] for entry in self._entries], help=command.__doc__)
 

@@ -28,7 +28,9 @@ class Cluster:
         try:
             import distributed
         except ImportError as error:
-            raise OptionError("--scheduler needs Dask: pip install 'splatpack[dask]'") from error
+            raise OptionError(
+                "--scheduler needs Dask: install splatpack's dask extra, or `pip install distributed`"
+            ) from error
         self._owned = not isinstance(scheduler, distributed.Client)
         try:
             self._client = (

@@ -49,7 +49,7 @@ class DemoReport(Report):
         facts = [("scene", self.scene), *packed.facts(), ("tested", tested)]
         shown = [
             ("picture", f"{self.picture}: source, compressed and their difference, in the worst view"),
-            ("to fly round", f"splatpack view {packed.output}"),
+            ("to fly round", f"splatpack view {self.scene} {packed.output}"),
             ("your own", "splatpack compress YOUR_SCENE.ply"),
         ]
         return [Table(facts), *packed.tables()[1:], Table(shown)]

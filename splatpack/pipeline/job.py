@@ -72,7 +72,9 @@ class Job:
                 self.store = MemoryStore()
             else:
                 self._workspace = Workspace(self._key)
-                self.store = FolderStore(str(self._workspace.folder))
+                self.store = FolderStore(
+                    str(self._workspace.folder), self._key.digest[:12] if self._key else ""
+                )
                 if self._resumable and self._workspace.resumed:
                     note(f"Resuming from {self._workspace.folder}.")
             self._running = stack.pop_all()

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError
@@ -19,6 +19,7 @@ from splatpack.scene import Splats
 from splatpack.source import Header, MemorySource, Source
 
 Scene = Splats | Source | Location
+Given = TypeVar("Given", bound=Scene)
 
 _READ_BY_RANGE = ("ply", "compressed_ply", "splat", "ksplat", "spk")
 _TRANSFORMS = ("axes", "mirror", "scale", "rotate", "translate", "matrix")
@@ -30,7 +31,7 @@ def row_bytes(header: Header) -> int:
     return sum(array.nbytes for array in (*row.arrays, *row.extras.values()))
 
 
-def locate(scene: Scene) -> Scene:
+def locate(scene: Given) -> Given | str:
     """The scene itself, or the scene file in it if it is a trainer's folder."""
     if isinstance(scene, str | os.PathLike) and os.path.isdir(scene):
         return folder_index(os.fspath(scene)) or str(find_scene(Path(scene)))
@@ -59,7 +60,8 @@ class Input:
         edits: Edits | None = None,
         options: dict[str, Any] | None = None,
     ) -> None:
-        self.scenes = [locate(scene) for scene in (scenes if isinstance(scenes, list | tuple) else [scenes])]
+        listed: Sequence[Any] = scenes if isinstance(scenes, list | tuple) else [scenes]
+        self.scenes: list[Scene] = [locate(scene) for scene in listed]
         if not self.scenes:
             raise OptionError("there is no input")
         self.edits, self.options = edits or Edits(), options or {}

@@ -75,9 +75,11 @@ class FolderStore(Store):
     """One file for each name. It pickles as the folder's path."""
 
     folder: str
+    job: str = ""
+    """Starts every file's name, so that a late task of an earlier job in this folder cannot pass for ours."""
 
     def _path(self, name: str) -> str:
-        return os.path.join(self.folder, quote(name, safe=" "))
+        return os.path.join(self.folder, quote(f"{self.job} {name}", safe=" "))
 
     @contextlib.contextmanager
     def _writing(self, name: str) -> Iterator[IO[bytes]]:

@@ -177,7 +177,7 @@ def _place_new(temporary: Path, target: Path) -> None:
 def _deliver(file: IO[bytes], target: Location) -> None:
     file.seek(0)
     if not isinstance(target, str):
-        shutil.copyfileobj(file, target, 1 << 22)  # type: ignore[misc, arg-type]
+        shutil.copyfileobj(file, target, 1 << 22)  # type: ignore[arg-type]
     elif locations.is_url(target):
         system, path = locations.file_system(target)
         system.makedirs(path.rpartition("/")[0], exist_ok=True)

@@ -84,7 +84,7 @@ class Crash(distributed.WorkerPlugin):
         self.folder = folder
 
     def transition(self, key, start, finish, **details):
-        if finish == "memory" and any(self.folder.glob("*.resume/Encoding*[0-9]")):
+        if finish == "memory" and any(self.folder.glob("*.resume/*Encoding*[0-9]")):
             try:
                 (self.folder / "crashed").touch(exist_ok=False)
             except FileExistsError:
@@ -115,6 +115,16 @@ def test_a_fault_that_a_worker_finds_is_one_line(tmp_path, client, small_regions
     status, _, err = run_cli("decompress", path, "--scheduler", client.scheduler.address)
     assert status == 1 and err.count("\n") == 1 and "in.spk: block 2 is damaged" in err
     assert files_in(tmp_path) == ["in.spk"]
+
+
+def test_a_scheduler_that_goes_away_is_one_line(tmp_path, monkeypatch):
+    splatpack.write(tmp_path / "in.ply", random_splats(10))
+    with distributed.LocalCluster(n_workers=0, **LOOPBACK, scheduler_kwargs={"dashboard": False}) as idle:
+        submit = distributed.Client.map
+        monkeypatch.setattr(distributed.Client, "map", lambda *a, **k: (submit(*a, **k), idle.close())[0])
+        status, _, err = run_cli("compress", tmp_path / "in.ply", "--scheduler", idle.scheduler_address, "-q")
+    assert status == 1 and err.count("\n") == 1 and "scheduler went away" in err
+    assert files_in(tmp_path) == ["in.ply"]
 
 
 def test_a_scheduler_that_does_not_answer_is_one_line(tmp_path, monkeypatch):

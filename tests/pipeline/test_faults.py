@@ -117,7 +117,7 @@ def test_steps_of_another_job_are_not_reused(tmp_path, saved, monkeypatch, chang
     with monkeypatch.context() as patch:
         patch.setattr("splatpack.pipeline.fixed.write_spk", interrupt)
         assert run_cli("compress", scene, "--preset", preset if change == "input" else "half")[0] == 130
-    assert any(tmp_path.glob("*.resume/Encoding*"))
+    assert any(tmp_path.glob("*.resume/*Encoding*"))
     if change == "input":
         splatpack.write(scene, random_splats(40_000, 0, seed=1), force=True)
     status, _, err = run_cli("compress", scene, "--preset", preset)
