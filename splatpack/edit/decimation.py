@@ -99,7 +99,7 @@ def order_merges(
     cell_bits = int(cells.max(initial=0)).bit_length()
     if len(cells) != count or cell_bits > 20:
         raise OptionError(f"cells must be {count:,} whole numbers from 0 to a million")
-    least = max(least, np.count_nonzero(np.bincount(cells.view(np.int64))))
+    least = max(least, int(np.count_nonzero(np.bincount(cells.view(np.int64)))))
     if count > least:
         rows, clusters = _clusters(scene, amplitudes(weights, count), width)
         clusters[:count, pairing.CELL] = cells[rows]

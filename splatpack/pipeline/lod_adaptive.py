@@ -12,6 +12,8 @@ from itertools import chain
 
 import numpy as np
 
+from splatpack.codec.columns import Columns
+from splatpack.codec.stage import Stage
 from splatpack.errors import LimitError
 from splatpack.formats.spk_writer import spk_size, write_spk
 from splatpack.lod.octree import TOP_SHARE, plan_levels, split_cells
@@ -26,13 +28,14 @@ from splatpack.pipeline.job import Job
 from splatpack.pipeline.lod_file import StoredBlock, TreeFile, store_block
 from splatpack.pipeline.lod_level import FEWEST_VIEWS, MOST_VIEWS, encode_level
 from splatpack.pipeline.lod_tree import Level, build_levels, count_of, store_leaves
+from splatpack.pipeline.refine import refine_encoding
 from splatpack.pipeline.reports import CompressReport
 from splatpack.pipeline.settings import CompressSettings
 from splatpack.render.renderer import Renderer
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
-from splatpack.source import Source
+from splatpack.source import Header, Source
 
 PREVIEW_BYTES = 100_000
 """One level, and all above it, lie within this many bytes of the file's start."""
@@ -68,7 +71,7 @@ class LeafEncoder(SpkEncoder):
         return spk_size(*self.head, chain.from_iterable(payloads()), roots)
 
     @property
-    def head(self) -> tuple:
+    def head(self) -> tuple[Header, list[Stage], list[Columns]]:
         """The header, stages and tables, as `write_spk` takes them."""
         return self.header, [self._stage], [self._stage.stored_tables]
 
@@ -86,10 +89,12 @@ def compress_adaptive_tree(
     flat, losses = start(source, settings.sh_degree, recorded, **(settings.options or {}))
     regions, sample = study_scene(source, job, settings.cameras, losses.sh_degree)
     best = find_encoding(job, LeafEncoder(flat.header), regions, sample, _leaf_target(target))
+    if settings.refine:
+        best = refine_encoding(job, best, _leaf_target(target), settings.refine_steps)
     encoder = best.result.encoder
     assert isinstance(encoder, LeafEncoder) and encoder.stage is not None
 
-    leaves, leaf_blocks, views = _leaves(job, best)
+    leaves, leaf_blocks, views = _leaves(job, encoder, best)
     leaf_size = job.once("Sizing", partial(encoder.size, best.result.payloads))
     budgets = _budgets(leaf_size, spk_size(*encoder.head, [], []), target.size)
     levels = build_levels(job, leaves, [round(budget / _BYTES_PER_SPLAT) for budget in budgets])
@@ -126,10 +131,12 @@ def _budgets(leaf_size: int, head_size: int, limit: int | None) -> list[int]:
     return [int(count * price) for count in counts if price > 0]
 
 
-def _leaves(job: Job, best: Trial[Encoding]) -> tuple[Level, list[StoredBlock], dict[str, ViewSet]]:
+def _leaves(
+    job: Job, encoder: LeafEncoder, best: Trial[Encoding]
+) -> tuple[Level, list[StoredBlock], dict[str, ViewSet]]:
     """The leaves, their blocks, and views of each region by its path."""
     encoding, name = best.result, job.unique_name("leaf")
-    task = partial(_cut_region, encoding.encoder, best.price, name)
+    task = partial(_cut_region, encoder, best.price, name)
     cut = job.map("Cutting cells", task, encoding.regions, memory_of(encoding.regions))
     leaves = [leaf for own, _ in cut for leaf in own]
     pairs = zip(leaves, chain.from_iterable(encoding.payloads()), strict=True)

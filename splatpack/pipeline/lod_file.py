@@ -31,7 +31,8 @@ def store_block(store: Store, name: str, block: Block) -> StoredBlock:
 class TreeFile:
     """Level by level from the root. Within a level, the families that gain most for their bytes come first.
 
-    `levels` and their `blocks` are given finest first.
+    A capture is finest where its cameras came closest, as viewers will, so a gain counts at the node's own
+    scale. `levels` and their `blocks` are given finest first.
     """
 
     def __init__(
@@ -54,7 +55,8 @@ class TreeFile:
                 for child in children:
                     node = levels[depth][child]
                     if node.children:
-                        gain = node.cost / sum(blocks[depth - 1][n].size for n in node.children)
+                        size = sum(blocks[depth - 1][n].size for n in node.children)
+                        gain = node.cost / (node.error**2 * size)
                         families.append((-gain, len(self.tree), node.children))
                     self.tree.append((parent, min(node.error, _LARGEST_ERROR)))
                     self._entries.append((blocks[depth][child].name, bounds[depth][child]))

@@ -1,0 +1,59 @@
+"""Levels of detail: what the first bytes show, what the tree costs, and how quickly a cut is chosen."""
+
+import io
+
+import splatpack
+from benchmarks.edit import TEST_CAMERAS
+from benchmarks.harness import HUGE, LARGE, PLUSH, SMALL, Figure, Race, row
+
+
+def _packed(scene, **options):
+    file = io.BytesIO()
+    splatpack.compress(scene, file, **options)
+    return file.getvalue()
+
+
+def _compared(bench, data):
+    scene = splatpack.read(io.BytesIO(data), partial=True)
+    return splatpack.compare(bench.splats, scene, cameras=bench.shared(TEST_CAMERAS))
+
+
+@row("lod: worst view of the first 100 KB", sizes=(), floors={PLUSH: 25.0})
+def preview(bench):
+    data = _packed(bench.splats, lod=True)
+    rising = {f"dB at {n}%": _compared(bench, data[: len(data) * n // 100]).psnr for n in (25, 50, 75, 100)}
+    first = _compared(bench, data[:100_000])
+    return Figure(first.worst.psnr, "dB", {"dB over all views": first.psnr, **rising})
+
+
+@row("lod: size beside a flat file", sizes=(), ceilings={PLUSH: 1.2})
+def overhead(bench):
+    tree, flat = (_packed(bench.splats, lod=lod) for lod in (True, False))
+    facts = {"tree dB": _compared(bench, tree).psnr, "flat dB": _compared(bench, flat).psnr}
+    return Figure(len(tree) / len(flat), "x", {"bytes": len(tree), **facts})
+
+
+@row("lod: compress", sizes=(SMALL, PLUSH))
+def compress(bench):
+    tree, flat = bench.folder / "tree.spk", bench.folder / "flat.spk"
+    without = {"without --lod": bench.cli("compress", bench.ply, flat, output=flat)}
+    return Race(bench.cli("compress", bench.ply, tree, "--lod", output=tree), without)
+
+
+@row("lod: compress within 2 GB", sizes=(), memory={LARGE: 2e9, HUGE: 2e9})
+def within_memory(bench):
+    output = bench.folder / "tree.spk"
+    return Race(bench.cli("compress", bench.ply, output, "--lod", "--memory", "2GB", output=output))
+
+
+@row("lod: streamed SOG", sizes=(SMALL, PLUSH))
+def streamed_sog(bench):
+    folder = bench.folder / "site"
+    return Race(bench.cli("compress", bench.ply, folder / "lod-meta.json", "--lod", output=folder))
+
+
+@row("lod: choose a cut")
+def cut(bench):
+    tree = splatpack.Hierarchy(io.BytesIO(_packed(bench.ply, lod=True, preset="chunked", sh="none")))
+    (camera,) = splatpack.generate_views(tree.read(tree.levels[-2]), 1)
+    return Race(lambda: tree.cut(camera, budget=bench.count // 2), items=len(tree.index), unit="blocks")
