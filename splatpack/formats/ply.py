@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import threading
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -22,6 +24,7 @@ from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
 from splatpack.runtime.reserve import reserve_disk
+from splatpack.runtime.threads import imap
 from splatpack.scene import EXACT_SUFFIX, NORMALS, Splats
 from splatpack.source import Header, Source
 
@@ -75,13 +78,28 @@ def write(source: Source, output: Output) -> WriteReport:
     header = source.header
     layout = _Layout(header)
     text = format_header(format_comments(header.meta, absolute=True), [("vertex", header.count, layout.row)])
-    reserve_disk(output.file, len(text) + header.count * layout.row.itemsize)
+    size, lock = len(text) + header.count * layout.row.itemsize, threading.Lock()
+    reserve_disk(output.file, size)
     output.file.write(text)
-    with task("Writing PLY", header.count) as advance:
+
+    def placed() -> Iterator[tuple[int, np.ndarray]]:
+        offset = len(text)
         for rows in source.map(layout.pack):
+            yield offset, rows
+            offset += rows.nbytes
+
+    # On the pool, because this thread may be busy decompressing the source.
+    def put(block: tuple[int, np.ndarray]) -> int:
+        offset, rows = block
+        with lock:
+            output.file.seek(offset)
             output.file.write(rows.view(np.uint8).data)
-            advance(len(rows))
-    sections = ColumnMap(layout.row, FormatError).sections(header.count, output.file.tell())
+        return len(rows)
+
+    with task("Writing PLY", header.count) as advance:
+        for count in imap(put, placed(), ahead=2):
+            advance(count)
+    sections = ColumnMap(layout.row, FormatError).sections(header.count, size)
     return WriteReport(header.count, sections, layout.notes)
 
 
@@ -96,12 +114,12 @@ class _Layout:
         self._wide = {name for name in names if name in self._origin or name + EXACT_SUFFIX in header.extras}
         types = {name: "<f8" if name in self._wide else "<f4" for name in [*names[:3], *NORMALS, *names[3:]]}
         self._extras: dict[str, str] = {}
+        # Readers ignore case and CloudCompare's prefix, so "Red" would collide with "red".
+        taken: set[str] = set()
         for extra, dtype in header.extras.items():
             if extra.endswith(EXACT_SUFFIX) and extra.removesuffix(EXACT_SUFFIX) in self._wide:
                 continue
             name = re.sub(r"[\s\x00-\x1f]+|end_header", "_", extra) or "_"
-            # Readers ignore case and CloudCompare's prefix, so "Red" would collide with "red".
-            taken = {canonical_name(other) for other in self._extras.values()}
             while (
                 is_reserved(name)
                 or canonical_name(name) in taken
@@ -109,6 +127,7 @@ class _Layout:
                 or (name != extra and (name in types or name in header.extras))
             ):
                 name = f"extra_{name}"
+            taken.add(canonical_name(name))
             code = {"b1": "u1", "f2": "f4"}.get(dtype.str[1:], dtype.str[1:])
             if name != extra:
                 self.notes.append(f"Renamed the extra column {extra!r} to {name}.")

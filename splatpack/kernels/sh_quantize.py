@@ -8,13 +8,13 @@ import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.kernels.checks import as_array, check_range, result_array
-from splatpack.kernels.ranges import dequantize, look_up, quantize
+from splatpack.kernels.ranges import dequantize, quantize
 from splatpack.kernels.rows import copy_columns
+from splatpack.kernels.simd import LANES, load, store_within
 from splatpack.runtime.jit import kernel
 from splatpack.runtime.threads import split_rows
 
 MAX_CODEBOOK = 1 << 16
-SPZ_LEVELS = ((np.arange(256) - 128) / 128).astype(np.float32)
 
 _TILE_ROWS = 32
 
@@ -57,11 +57,17 @@ def pack_spz_sh_counting(sh_rest: np.ndarray, bits: tuple[int, int]) -> tuple[np
 
 def unpack_spz_sh(codes: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """The (n, 3, k) coefficients of SPZ's (n, k, 3) bytes."""
-    if np.ndim(codes) != 3 or codes.shape[2] != 3:
-        raise OptionError(f"codes have shape {np.shape(codes)}, expected (n, k, 3)")
-    count, k, _ = codes.shape
-    columns = np.arange(3 * k).reshape(k, 3).T.reshape(-1)
-    return look_up(codes.reshape(count, 3 * k), SPZ_LEVELS, columns, result_array(out, (count, 3, k)))
+    if np.ndim(codes) != 3 or codes.shape[2] != 3 or codes.dtype != np.uint8:
+        raise OptionError(f"codes have shape {np.shape(codes)}, expected bytes of shape (n, k, 3)")
+    codes, (count, k, _) = np.ascontiguousarray(codes), codes.shape
+    sh_rest = result_array(out, (count, 3, k))
+
+    def unpack(start: int, stop: int) -> None:
+        planes = np.empty((3, _TILE_ROWS * k + LANES), np.float32)
+        _unpack_spz(codes[start:stop].reshape(-1), k, planes, sh_rest[start:stop].reshape(-1))
+
+    split_rows(unpack, count if k else 0)
+    return sh_rest
 
 
 def change_sh_degree(sh_rest: np.ndarray, degree: int) -> np.ndarray:
@@ -133,3 +139,22 @@ def _pack_spz(
                 out[target + np.uint64(1)] = tile[source + np.uint64(k)]
                 out[target + np.uint64(2)] = tile[source + np.uint64(2 * k)]
     return clipped
+
+
+@kernel
+def _unpack_spz(codes: np.ndarray, k: int, planes: np.ndarray, values: np.ndarray) -> None:
+    """Splits a tile of rows into its channels in one long vector loop, then copies each row's runs."""
+    red, green, blue = planes[0], planes[1], planes[2]
+    step, one = np.float32(1 / 128), np.float32(1)
+    for start in range(0, len(codes), 3 * k * _TILE_ROWS):
+        part = codes[start : start + 3 * k * _TILE_ROWS]
+        for j in range(len(part) // 3):
+            red[j] = np.float32(part[3 * j]) * step - one
+            green[j] = np.float32(part[3 * j + 1]) * step - one
+            blue[j] = np.float32(part[3 * j + 2]) * step - one
+        # A vector overshoots the end of its run, and the next run overwrites the excess.
+        for row in range(0, len(part) // 3, k):
+            for channel in range(3):
+                for j in range(0, k, LANES):
+                    vector = load(planes, channel * planes.shape[1] + row + j)
+                    store_within(values, start + 3 * row + channel * k + j, vector)

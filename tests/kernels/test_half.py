@@ -47,7 +47,14 @@ def test_every_tie_and_its_neighbours_convert_as_in_numpy():
 def test_all_floats_convert_as_in_numpy():
     run = np.arange(2**20, dtype=np.uint32)
     for start in range(0, 2**32, len(run)):
-        assert_as_numpy(run + start)
+        values = (run + start).view(np.float32)
+        with np.errstate(all="ignore"):
+            first, last = values[[0, -1]].astype(np.float16)
+        # NumPy takes minutes to flag each overflow and underflow, but equal ends settle a whole run.
+        if first == last:
+            assert (to_half(values) == first.view(np.uint16)).all()
+        else:
+            assert_as_numpy(run + start)
 
 
 def test_every_half_widens_exactly():
