@@ -26,7 +26,7 @@ from splatpack.pipeline.adaptive import Encoding, find_encoding, graded_report, 
 from splatpack.pipeline.adaptive_regions import Studied, memory_of, study_scene
 from splatpack.pipeline.job import Job
 from splatpack.pipeline.lod_file import StoredBlock, TreeFile, store_block
-from splatpack.pipeline.lod_level import FEWEST_VIEWS, MOST_VIEWS, encode_level
+from splatpack.pipeline.lod_level import FEWEST_VIEWS, MOST_VIEWS, encode_level, fitted_level
 from splatpack.pipeline.lod_tree import Level, build_levels, count_of, store_leaves
 from splatpack.pipeline.refine import refine_encoding
 from splatpack.pipeline.reports import CompressReport
@@ -47,6 +47,9 @@ _DESCRIPTION_AND_INDEX = 3200
 """The most of them that comes before the end of the preview, beyond what its blocks are charged."""
 _INDEX_PAGES = 300
 _VIEW_SEED = 1 << 24
+_FITTING_STEPS, _REFINING_STEPS, _FEWEST_TO_FIT = 60, 300, 4000
+"""The preview is the first impression, and is small in any scene, so it is always fitted, if briefly. Where
+it is smaller still, the whole file arrives soon after it."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,10 @@ def compress_adaptive_tree(
     leaf_size = job.once("Sizing", partial(encoder.size, best.result.payloads))
     budgets = _budgets(leaf_size, spk_size(*encoder.head, [], []), target.size)
     levels = build_levels(job, leaves, [round(budget / _BYTES_PER_SPLAT) for budget in budgets])
+    preview = 1 + sum(budget > PREVIEW_BYTES for budget in budgets)
+    if preview < len(levels) and count_of(levels[preview]) >= _FEWEST_TO_FIT:
+        steps = _REFINING_STEPS if settings.refine else _FITTING_STEPS
+        levels[preview] = fitted_level(job, levels[preview], levels[preview - 1], settings.cameras, steps)
     blocks, price = [leaf_blocks], best.price
     for level, finer, budget in zip(levels[1:], levels, budgets, strict=False):
         price *= (count_of(finer) / count_of(level)) ** 1.5

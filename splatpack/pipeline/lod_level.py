@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -12,6 +13,7 @@ from splatpack.codec.adaptive.goals import goals_of
 from splatpack.codec.adaptive.stage import AdaptiveStage
 from splatpack.optimize.encoder import Measured
 from splatpack.optimize.importance import sensitivity_on
+from splatpack.optimize.refine import fit_splats
 from splatpack.optimize.search import Target, Trial, search
 from splatpack.optimize.views import ViewSet
 from splatpack.optimize.visibility import task_memory
@@ -19,6 +21,7 @@ from splatpack.pipeline.job import Job
 from splatpack.pipeline.lod_file import StoredBlock, store_block
 from splatpack.pipeline.lod_tree import Level, batches, count_of, load_splats
 from splatpack.pipeline.store import Store
+from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
@@ -51,6 +54,29 @@ def encode_level(
     return search(Target(size=budget), attempt, price)
 
 
+def fitted_level(job: Job, level: Level, finer: Level, cameras: Sequence[Camera] | None, steps: int) -> Level:
+    """`level`, refitted to the pictures of the `finer` one. Both must fit in memory."""
+    fit = partial(_fit, job.store, job.unique_name("fitted"), finer, cameras, steps)
+    return job.map("Fitting the preview", fit, [level])[0]
+
+
+def _fit(
+    store: Store, name: str, finer: Level, cameras: Sequence[Camera] | None, steps: int, level: Level
+) -> Level:
+    fitted = fit_splats(_joined(store, level), _joined(store, finer), cameras, steps)
+    for node, rows in zip(level, _rows_of(level), strict=True):
+        store.put(f"{name} {node.path}", store.get(node.name)._replace(splats=fitted[rows]))
+    return [replace(node, name=f"{name} {node.path}") for node in level]
+
+
+def _joined(store: Store, nodes: Level) -> Splats:
+    return Splats.concatenate([load_splats(store, node) for node in nodes])
+
+
+def _rows_of(nodes: Level) -> list[np.ndarray]:
+    return np.split(np.arange(count_of(nodes)), np.cumsum([node.count for node in nodes])[:-1])
+
+
 def _views_of(nodes: Level, views: Mapping[str, ViewSet], share: float) -> ViewSet:
     """A spread of the views of the regions that these nodes cover, with weights that add up to `share`."""
     first, last = nodes[0].path, nodes[-1].path
@@ -66,7 +92,7 @@ def _views_of(nodes: Level, views: Mapping[str, ViewSet], share: float) -> ViewS
 
 def _measure(store: Store, task: tuple[Level, ViewSet]) -> None:
     nodes, views = task
-    splats = Splats.concatenate([load_splats(store, node) for node in nodes])
+    splats = _joined(store, nodes)
     sensitivity = sensitivity_on(Renderer(splats), views)
     np.maximum(sensitivity.directions, _LEAST_DIRECTION, out=sensitivity.directions)
     store.put(f"{nodes[0].name} measured", Measured(splats, sensitivity))
@@ -75,8 +101,7 @@ def _measure(store: Store, task: tuple[Level, ViewSet]) -> None:
 def _encode(store: Store, name: str, stage: AdaptiveStage, price: float, nodes: Level) -> list[StoredBlock]:
     """Nothing is pruned: merging has settled how many splats each part needs."""
     goals = goals_of(*store.get(f"{nodes[0].name} measured"))
-    cells = np.split(np.arange(count_of(nodes)), np.cumsum([node.count for node in nodes])[:-1])
-    blocks = parallel_map(lambda rows: stage.code(goals, rows, price).block(), cells)
+    blocks = parallel_map(lambda rows: stage.code(goals, rows, price).block(), _rows_of(nodes))
     return [
         store_block(store, f"{name} {node.path}", block) for node, block in zip(nodes, blocks, strict=True)
     ]
