@@ -44,6 +44,11 @@ def as_table(block: Splats, attribute: str) -> np.ndarray:
     return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
+def field_offsets(row: np.dtype) -> dict[str, int]:
+    """Where each field of a structured type starts."""
+    return {name: field[1] for name, field in (row.fields or {}).items()}
+
+
 class ColumnMap:
     """Where each attribute lies in rows of a structured type. Raises `error(cause)` if one is missing.
 
@@ -53,7 +58,7 @@ class ColumnMap:
     def __init__(
         self, row: np.dtype, error: Callable[[str], FormatError], keep_doubles: bool = False
     ) -> None:
-        self._row = row
+        self._row, self._offsets = row, field_offsets(row)
         self._fields: dict[str, str] = {}
         for field in row.names or ():
             if self._fields.setdefault(canonical_name(field), field) != field:
@@ -106,7 +111,7 @@ class ColumnMap:
 
     def _find_runs(self, names: list[str]) -> Iterator[tuple[int, int, str]]:
         """Column, length and first field of each run of adjacent float32 fields, or of each other field."""
-        offsets = [(self._row.fields or {})[self._fields[name]][1] for name in names]
+        offsets = [self._offsets[self._fields[name]] for name in names]
         plain = [self.dtype(name) == np.float32 for name in names]
         start = 0
         for i in range(1, len(names) + 1):
@@ -123,7 +128,7 @@ class ColumnMap:
                     if length == 1:
                         table[:, column] = rows[field]
                     else:  # One opaque item a row: NumPy moves those several times faster than short rows.
-                        run, offset = f"V{4 * length}", (self._row.fields or {})[field][1]
+                        run, offset = f"V{4 * length}", self._offsets[field]
                         table[:, column : column + length].view(run)[:, 0] = rows.getfield(run, offset)
             if any(shift):
                 block.positions[...] = self.values(rows, "positions") - shift

@@ -83,7 +83,7 @@ class Losses:
             "lose its detail; move it with --recentre, or write .spk or PLY"
         )
 
-    def clip(self, what: str, count: int) -> None:
+    def clip(self, what: str, count: int | np.integer) -> None:
         """Count values clipped to the format's range. `what` reads like "colour values to 0..1"."""
         if count:
             with self._lock:

@@ -10,7 +10,14 @@ import numpy as np
 
 from splatpack.errors import FormatError
 from splatpack.formats.base import WriteReport
-from splatpack.formats.columns import ColumnMap, as_table, attribute_columns, canonical_name, is_reserved
+from splatpack.formats.columns import (
+    ColumnMap,
+    as_table,
+    attribute_columns,
+    canonical_name,
+    field_offsets,
+    is_reserved,
+)
 from splatpack.formats.ply_body import row_reader
 from splatpack.formats.ply_header import (
     TYPE_NAMES,
@@ -141,7 +148,7 @@ class _Layout:
 
     def pack(self, block: Splats) -> np.ndarray:
         rows = np.empty(len(block) * self.row.itemsize, np.uint8).view(self.row)
-        offsets = {name: field[1] for name, field in (self.row.fields or {}).items()}
+        offsets = field_offsets(self.row)
         for attribute, names in self.columns.items():
             table = as_table(block, attribute)
             if self._wide.intersection(names):

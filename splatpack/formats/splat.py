@@ -89,8 +89,8 @@ def encode_look(block: Splats, losses: Losses, kind: type[np.floating] = np.floa
     losses.clip("colour values to 0..1", clipped)
     with np.errstate(over="ignore", under="ignore"):
         scales = np.exp(block.log_scales)
-    if clipped := np.count_nonzero(scales > largest):
-        losses.clip(f"scales to {largest:.5g}", clipped)
+    if huge := np.count_nonzero(scales > largest):
+        losses.clip(f"scales to {largest:.5g}", huge)
         scales = scales.clip(max=largest)
     if (vanishing := scales <= least / 2).any():
         losses.clip(f"scales under {least:.1g} to 0", np.count_nonzero(block.log_scales[vanishing] > -np.inf))

@@ -23,7 +23,7 @@ _SPOOL_IN_MEMORY = 1 << 26
 class _Stream:
     """Exact reads from a decompressor, whose faults become `FormatError`."""
 
-    def __init__(self, file: InputFile, reader: Any, faults: tuple[type[Exception], ...] = ()) -> None:
+    def __init__(self, file: InputFile, reader: Any, faults: tuple[Any, ...] = ()) -> None:
         self._file, self._reader, self._faults = file, reader, faults
 
     @contextmanager

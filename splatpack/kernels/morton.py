@@ -108,7 +108,7 @@ def deinterleave(code: np.uint64, axis: int) -> np.uint64:
 
 
 @helper
-def _cell(offset: np.float32) -> int:
+def _cell(offset: np.float32) -> int | np.integer:
     """Linear within two cube widths of the corner, then 2¹⁴ cells for each doubling of the distance."""
     distance = abs(offset) if abs(offset) < np.float32(2.0**32) else np.float32(2.0**32)
     near = np.int32(distance * np.float32(1 << 18)) if distance < np.float32(2) else np.int32(0)

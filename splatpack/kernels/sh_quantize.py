@@ -131,7 +131,7 @@ def _pack_spz(
             level = np.rint(part[j] * scales[j]) * steps[j] + np.float32(128)
             level = level if level > np.float32(0) else np.float32(0)
             tile[j] = np.int32(level if level < np.float32(255) else np.float32(255))
-        clipped += outside
+        clipped += int(outside)
         for row in range(0, len(part), 3 * k):
             for j in range(k):
                 source, target = np.uint64(row + j), np.uint64(row + 3 * j)
