@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import splatpack
 from splatpack.viewer.libraries import LIBRARIES
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -34,3 +35,12 @@ def browser(assets):
         launched = driver.chromium.launch(executable_path=program, args=ARGUMENTS)
         yield launched
         launched.close()
+
+
+@pytest.fixture(scope="session")
+def tree_file(tmp_path_factory):
+    """A level-of-detail file of the default preset, well over the size that a first frame may take."""
+    path = tmp_path_factory.mktemp("tree") / "tree.spk"
+    splatpack.compress(splatpack.demo_scene(24_000, 1), path, lod=True, quality=54)
+    assert path.stat().st_size > 200_000
+    return path

@@ -13,9 +13,10 @@ import splatpack
 from splatpack.codec import Alpha, Chunks, Codebook, Codec, Half, Lossless, Range, ShBands, Step, stage_ids
 from splatpack.scene import ATTRIBUTES, Metadata
 from splatpack.viewer.libraries import LIBRARIES
+from splatpack.viewer.scenes import STAGES
 from splatpack.viewer.server import Server
-from splatpack.viewer.site import STAGES, static_files
-from tests.support import random_splats
+from splatpack.viewer.site import static_files
+from tests.support import random_splats, shared
 
 DEGREES = range(5)
 ASK = """(message) => new Promise((resolve, reject) => {
@@ -99,27 +100,40 @@ def test_sh_choices(ask, sh, degree):
     assert_same(ask, written(awkward(400, degree), preset="chunked", sh=sh))
 
 
-@pytest.mark.parametrize("degree", DEGREES)
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+@pytest.mark.parametrize("degree", [0, 3, *slow(1, 2, 4)])
 def test_adaptive_preset(ask, degree):
     scene = splatpack.demo_scene(1500 + degree, degree)
     assert_same(ask, compressed(scene, quality=30 + 6 * degree), exact=["positions"])
 
 
+@pytest.mark.slow
 def test_adaptive_preset_on_discs_outliers_and_twins(ask):
     scene = awkward(900, 1).replace(meta=Metadata(mode="2dgs"))
     scene.log_scales[:, 2], scene.positions[100:140] = -np.inf, scene.positions[100]
     assert_same(ask, compressed(scene), exact=["positions"])
 
 
-@pytest.mark.parametrize("count", [1, 17])
+@pytest.mark.parametrize("count", slow(1, 17))
 def test_adaptive_preset_with_idle_lanes(ask, count):
     assert_same(ask, compressed(random_splats(count)), exact=["positions"])
 
 
-@pytest.mark.parametrize("preset", ["chunked", "adaptive"])
-def test_a_tree_gives_its_leaves(ask, preset):
-    data = compressed(splatpack.demo_scene(12_000, 1), lod=True, preset=preset)
-    assert_same(ask, data, exact=ATTRIBUTES if preset == "chunked" else ["positions"])
+@pytest.mark.slow
+def test_adaptive_preset_on_a_real_capture(ask):
+    assert_same(ask, compressed(shared("scenes/plush/scene.ply")), exact=["positions"])
+
+
+def test_a_tree_gives_its_leaves(ask, tree_file):
+    assert_same(ask, tree_file.read_bytes(), exact=["positions"])
+
+
+@pytest.mark.slow
+def test_a_tree_of_a_fixed_preset_gives_its_leaves(ask):
+    assert_same(ask, compressed(splatpack.demo_scene(12_000, 1), lod=True, preset="chunked"))
 
 
 CHOICES = {
@@ -194,7 +208,7 @@ def with_first_block(data, change):
     return bytes(data)
 
 
-@pytest.mark.parametrize("preset", ["adaptive", "chunked"])
+@pytest.mark.parametrize("preset", [*slow("adaptive"), "chunked"])
 def test_nonsense_under_a_right_crc_gives_an_error_or_numbers(ask, preset):
     data, rng = compressed(splatpack.demo_scene(300, 1), preset=preset), np.random.default_rng(0)
 

@@ -32,9 +32,7 @@ export class BlockDecoder {
       let width = 0;
       for (const name of attributes) [starts[name], width] = [width, width + widths[name]];
       const stage = { settings, tables: stored[i], width, starts, widths };
-      // A file with no blocks has nothing in its tables to check.
-      let decode;
-      return { ...stage, decode: (columns, count) => (decode ??= STAGES.get(id)(stage))(columns, count) };
+      return { ...stage, decode: STAGES.get(id)(stage) };
     });
   }
 

@@ -23,8 +23,8 @@ export async function decodeSpk(file, decompress) {
     throw new SpkError(`cut short: the file has ${bytes.length} of its ${reader.size} bytes`);
   }
   while (!reader.hasWholeIndex) await reader.readPage();
-  const decoder = new BlockDecoder(reader.description, reader.tables, decompress);
   const leaves = reader.blocks.filter((block) => block.childCount === 0);
+  const decoder = leaves.length ? new BlockDecoder(reader.description, reader.tables, decompress) : null;
   const blocks = (await reader.readBlocks(leaves)).map((record, i) => decoder.decode(record, leaves[i]));
 
   const { sh_degree, meta, extras } = reader.description;

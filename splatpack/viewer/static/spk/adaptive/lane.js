@@ -83,7 +83,8 @@ export class Lane {
   /** Sets `mean` and `spread` for a slot. Slots must come in order, each after `settle` of the last. */
   predict(slot) {
     const { inputs, heads, units } = this.#model;
-    const [signals, hidden] = [this.#signals, this.#hidden];
+    const signals = this.#signals;
+    const hidden = this.#hidden;
     for (let i = slot === 0 ? 0 : OWN_AT[slot - 1], end = OWN_AT[slot]; i < end; i += 2) {
       const a = signals[i];
       const b = signals[i + 1];

@@ -15,8 +15,48 @@ export const PLACE = TENSOR + 6;
 export const HIGHER = PLACE + 3;
 
 /** For each slot, the first of the two signals from the neighbours, and of the two from the splat itself. */
-export const NEAR_AT = Uint8Array.of(6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 50, 54, 56, 58, 60, 62, 64, 66);
-export const OWN_AT = Uint8Array.of(28, 30, 32, 34, 36, 38, 40, 42, 44, 46, 48, 52, 68, 70, 72, 74, 76, 78, 80);
+export const NEAR_AT = Uint8Array.of(
+  6,
+  8,
+  10,
+  12,
+  14,
+  16,
+  18,
+  20,
+  22,
+  24,
+  26,
+  50,
+  54,
+  56,
+  58,
+  60,
+  62,
+  64,
+  66,
+);
+export const OWN_AT = Uint8Array.of(
+  28,
+  30,
+  32,
+  34,
+  36,
+  38,
+  40,
+  42,
+  44,
+  46,
+  48,
+  52,
+  68,
+  70,
+  72,
+  74,
+  76,
+  78,
+  80,
+);
 
 /** `k` is the number of higher SH coefficients in a channel. */
 export function readModel(tables, k) {

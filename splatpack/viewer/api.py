@@ -1,0 +1,144 @@
+"""`splatpack.view`: serve the viewer, or export it."""
+
+from __future__ import annotations
+
+import html
+import os
+import threading
+import webbrowser
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from splatpack.errors import OptionError
+from splatpack.pipeline.arguments import cameras_in, limited, loaded_cameras
+from splatpack.pipeline.pictures import Framing
+from splatpack.pipeline.scenes import Scene
+from splatpack.render.camera_files import Cameras
+from splatpack.runtime.locations import join
+from splatpack.runtime.outputs import Output, check_output
+from splatpack.runtime.report import Report, Table, format_size
+from splatpack.viewer.scenes import Shown, input_files, opening_pose, prepare
+from splatpack.viewer.server import Content, Server, pieces_of, size_of
+from splatpack.viewer.site import PAGE, library_files, site_files
+
+_running: set[Viewer] = set()
+"""Keeps a viewer's files open when its caller drops the result."""
+
+
+@dataclass(eq=False)
+class Viewer(Report):
+    """A running viewer, which serves until it is closed or the process ends. In Jupyter it shows the page."""
+
+    url: str
+    scenes: list[str]
+    notes: list[str]
+    _open: ExitStack = field(repr=False)
+    _closed: threading.Event = field(default_factory=threading.Event, repr=False)
+
+    def tables(self) -> list[Table]:
+        return [Table([("showing", " and ".join(self.scenes)), ("at", self.url)])]
+
+    def wait(self) -> None:
+        """Serve until Ctrl-C, or until another thread closes the viewer."""
+        try:
+            while not self._closed.wait(1):  # On Windows, Ctrl-C does not end a wait that has no limit.
+                pass
+        except KeyboardInterrupt:
+            self.close()
+
+    def close(self) -> None:
+        self._open.close()
+        self._closed.set()
+        _running.discard(self)
+
+    def __enter__(self) -> Viewer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _repr_html_(self) -> str:
+        style = "width:100%;height:520px;border:0"
+        return f'<iframe src="{html.escape(self.url)}" style="{style}" allow="fullscreen"></iframe>'
+
+
+@dataclass
+class SiteReport(Report):
+    output: str
+    """The path of the site's page."""
+    scenes: list[str]
+    files: int
+    size: int
+    notes: list[str]
+
+    def tables(self) -> list[Table]:
+        return [Table([(self.output, f"a site of {self.files} files, {format_size(self.size)}")])]
+
+
+def view(
+    scene: Scene,
+    other: Scene | None = None,
+    *,
+    export: str | os.PathLike[str] | None = None,
+    assets: str | os.PathLike[str] | None = None,
+    cameras: Cameras | None = None,
+    up: Sequence[float] | None = None,
+    budget: int | None = None,
+    port: int = 0,
+    browser: bool = False,
+    force: bool = False,
+    **limits: Any,
+) -> Viewer | SiteReport:
+    """Serve a page that shows a scene, or two in a split view, on loopback. Returns at once.
+
+    With `export`, write the page and the scenes to that folder as a static site instead. `assets` is a local
+    npm install of the page's libraries, for use offline. `cameras` and `up` guide the opening view. `budget`
+    is the most splats to draw of a scene. `port` 0 takes any free one; `browser` opens the page.
+    """
+    if budget is not None and budget < 1:
+        raise OptionError(f"--budget must be at least 1 splat, not {budget}")
+    if export is not None and port:
+        raise OptionError("--export starts no server, and so takes no --port")
+    up = Framing(up=None if up is None else tuple(up)).up
+    page = None if export is None else join(os.fspath(export), PAGE)
+    if page:
+        check_output(page, force)
+    libraries = library_files(None if assets is None else Path(assets))
+    with limited(limits), ExitStack() as stack:
+        if limits:
+            raise OptionError(f"view has no option {', '.join(limits)}")
+        poses = loaded_cameras(cameras_in(scene) if cameras is None else cameras)
+        server = None if page else Server({}, port)  # A port that is taken is refused before the work.
+        if server:
+            stack.callback(server.close)
+        shown = prepare([scene] if other is None else [scene, other], stack)
+        files = site_files(shown, opening_pose(shown[0].source, poses, up), libraries, budget)
+        notes = [note for each in shown for note in each.source.header.notes]
+        if server is None:
+            return _export(str(page), files, shown, notes, force)
+        server.files = files
+        viewer = Viewer(server.url, [each.name for each in shown], notes, stack.pop_all())
+        _running.add(viewer)
+    if browser:
+        webbrowser.open(viewer.url)
+    return viewer
+
+
+def _export(
+    page: str, files: Mapping[str, Content], shown: list[Shown], notes: list[str], force: bool
+) -> SiteReport:
+    with Output(page, force, input_files(shown)) as output:
+        for name, content in files.items():
+            (output.file if name == PAGE else output.sibling(name)).writelines(pieces_of(content))
+    notes += [
+        f"{each.name} went in as half floats, in {format_size(each.file.size)}; "
+        "`splatpack compress --lod` makes a far smaller file, which draws from its first bytes."
+        for each in shown
+        if each.is_copy
+    ]
+    return SiteReport(
+        page, [each.name for each in shown], len(files), sum(map(size_of, files.values())), notes
+    )

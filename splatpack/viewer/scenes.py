@@ -1,0 +1,90 @@
+"""Any scene as the page needs it: a `.spk` that it can decode, and a view to open on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from splatpack.codec.compose import Codec
+from splatpack.formats.registry import files_of
+from splatpack.formats.spk_reader import SpkSource
+from splatpack.lod.hierarchy import Hierarchy
+from splatpack.optimize.framing import FIELD_OF_VIEW, find_orbit
+from splatpack.pipeline.convert import convert_input
+from splatpack.pipeline.excerpt import WHOLE_SPLATS, Excerpt, held_if_small
+from splatpack.pipeline.scenes import Input, Scene, as_source
+from splatpack.render.camera import Camera
+from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.locations import file_name
+from splatpack.runtime.scratch import scratch_file
+from splatpack.scene import Splats
+from splatpack.source import Source
+
+STAGES = frozenset(
+    {"lossless", "half", "step", "sh_bands", "range", "chunks"}
+    | {"smallest_three", "alpha", "codebook", "adaptive", "extras"}
+)
+"""Those that static/spk decodes."""
+
+
+@dataclass(frozen=True)
+class Shown:
+    name: str
+    source: Source
+    file: InputFile
+    """The scene's own file if the page can decode that, and otherwise a copy in scratch space."""
+    is_copy: bool
+
+
+def prepare(scenes: Sequence[Scene], stack: ExitStack) -> list[Shown]:
+    """Open the scenes, all before any is converted, for as long as `stack` lasts."""
+    sources = [stack.enter_context(as_source(scene)) for scene in scenes]
+    return [_shown(name, source, stack) for name, source in zip(_names(scenes), sources, strict=True)]
+
+
+def _shown(name: str, source: Source, stack: ExitStack) -> Shown:
+    if isinstance(source, SpkSource) and STAGES.issuperset(source.header.details["stages"]):
+        return Shown(name, source, source.file, is_copy=False)
+    # Half floats lose nothing that a screen shows. Morton order lets near blocks be fetched first.
+    copy, codec = stack.enter_context(scratch_file()), Codec.preset("half").replace(order="morton")
+    with Input(source) as scene:
+        convert_input(scene, copy, "spk", False, {"codec": codec})
+    copy.flush()
+    return Shown(name, source, stack.enter_context(InputFile(copy)), is_copy=True)
+
+
+def _names(scenes: Sequence[Scene]) -> list[str]:
+    """The shortest ends of their paths that tell them apart: an exported page should not give away more."""
+    paths = [
+        PurePath(
+            os.path.abspath(file_name(scene)) if isinstance(scene, str | os.PathLike) else fallback
+        ).parts
+        for scene, fallback in zip(scenes, ("scene", "other"), strict=False)
+    ]
+    depths = range(1, max(map(len, paths)))
+    depth = next((n for n in depths if len({path[-n:] for path in paths}) == len(paths)), 1)
+    return ["/".join(path[-depth:]) for path in paths]
+
+
+def input_files(scenes: Sequence[Shown]) -> list[str]:
+    return [name for scene in scenes for name in files_of(scene.source)]
+
+
+def opening_pose(source: Source, cameras: Sequence[Camera] | None, up: Any) -> dict[str, Any]:
+    """The view that `splatpack render` takes, as the page's `{eye, target, up, fov}`."""
+    orbit = find_orbit(_subject(source), cameras, up)
+    points = {"eye": orbit.camera().position, "target": orbit.target, "up": orbit.up}
+    return {name: point.tolist() for name, point in points.items()} | {"fov": FIELD_OF_VIEW}
+
+
+def _subject(source: Source) -> Splats:
+    if isinstance(source, SpkSource) and source.header.details["lod"] and source.header.count > WHOLE_SPLATS:
+        with Hierarchy(source.file.stream()) as tree:
+            root, *finer = tree.levels
+            return tree.read([root, *(level for level in finer if level.count <= WHOLE_SPLATS)][-1])
+    source = held_if_small(source)
+    return Excerpt.choose(source, 1).read(source)

@@ -1,0 +1,208 @@
+// Everything that touches the PlayCanvas engine. Points here are in the coordinates of `Frame`.
+
+import { axesOf, dot, focalOf, length, subtract } from "./vectors.js";
+
+const numbered = (name, count) => Array.from({ length: count }, (_, i) => `${name}_${i}`);
+const COLUMNS = [
+  "x",
+  "y",
+  "z",
+  ...numbered("scale", 3),
+  ...numbered("rot", 4),
+  "opacity",
+  ...numbered("f_dc", 3),
+];
+const NO_VALUES = new Float32Array(0);
+const MOST_PIXEL_RATIO = 2;
+/** The near plane, as a share of the distance to the target. */
+const NEAR = 1 / 25;
+
+/** The engine draws splats right up to the eye, where one of them can fill the picture; a trainer does not. */
+const NEAR_PLANE_SHADER = `
+  uniform vec4 nearPlane;
+  void modifySplatCenter(inout vec3 center) {}
+  void modifySplatRotationScale(vec3 original, vec3 modified, inout vec4 rotation, inout vec3 scale) {}
+  void modifySplatColor(vec3 center, inout vec4 color) {
+    if (dot(nearPlane, vec4(center, 1.0)) < 0.0) color.a = 0.0;
+  }`;
+
+/** A canvas with a pane for each file. It draws only when something has changed. */
+export class Stage {
+  #app;
+  #nearPlane = new Float32Array(4);
+
+  constructor(pc, canvas, paneCount) {
+    const graphicsDeviceOptions = { antialias: false, depth: false, stencil: false };
+    try {
+      this.#app = new pc.Application(canvas, { graphicsDeviceOptions });
+    } catch (cause) {
+      throw new Error("This browser cannot start WebGL2, which the viewer needs.", { cause });
+    }
+    const app = this.#app;
+    app.autoRender = false;
+    Object.assign(app.scene.gsplat, {
+      // The engine's defaults trade likeness to the trainer's pictures for speed.
+      dataFormat: pc.GSPLATDATA_LARGE,
+      minPixelSize: 0,
+      antiAliasFilterSize: 0.3,
+      colorUpdateAngle: 0.5,
+      useTonemap: false,
+      splatBudget: 0,
+    });
+    app.scene.gsplat.material.getShaderChunks("glsl").set("gsplatModifyVS", NEAR_PLANE_SHADER);
+    app.scene.gsplat.material.update();
+    app.graphicsDevice.scope.resolve("nearPlane").setValue(this.#nearPlane);
+    app.graphicsDevice.on("devicerestored", () => (app.renderNextFrame = true));
+    app.systems.gsplat.on("frame:request", () => (app.renderNextFrame = true));
+    this.canvas = canvas;
+    this.panes = Array.from({ length: paneCount }, () => new Pane(pc, app));
+  }
+
+  /** Calls `step(seconds)` before each frame, drawn or not. */
+  run(step) {
+    this.#app.maxDeltaTime = 1;
+    this.#app.on("update", step);
+    this.#app.start();
+  }
+
+  /** Whether the picture shows the latest blocks, sorted for the latest pose. */
+  get isSettled() {
+    const cameras = [...this.#app.renderer.gsplatDirector.camerasMap.values()];
+    const managers = cameras.flatMap(({ layersMap }) => [...layersMap.values()].map((l) => l.gsplatManager));
+    const isSorting = (manager) =>
+      manager.sortNeeded || manager.hasPendingSort || manager.cpuSorter.jobsInFlight;
+    return !this.#app.renderNextFrame && !managers.some((manager) => manager && isSorting(manager));
+  }
+
+  /** Two panes meet at `split` of the width; or else, if `isBeside`, each shows the whole view in one half. */
+  show(pose, { background, split, isBeside }) {
+    const ratio = Math.min(devicePixelRatio, MOST_PIXEL_RATIO);
+    const { canvas } = this;
+    const pixels = (side) => Math.max(2, Math.round(side * ratio));
+    const [width, height] = [pixels(canvas.clientWidth), pixels(canvas.clientHeight)];
+    if (width !== canvas.width || height !== canvas.height)
+      this.#app.graphicsDevice.setResolution(width, height);
+    const edges = this.panes.length === 1 ? [0, 1] : [0, isBeside ? 0.5 : split, 1];
+    const near = NEAR * length(subtract(pose.target, pose.eye));
+    const { forward } = axesOf(pose);
+    this.#nearPlane.set([...forward, -near - dot(forward, pose.eye)]);
+    this.panes.forEach((pane, i) => {
+      const window = [edges[i], edges[i + 1]];
+      pane.aim(pose, near, isBeside ? window : [0, 1], window, Math.min(background, 1));
+    });
+    this.#app.renderNextFrame = true;
+  }
+
+  /** The point of the scene under a place on the canvas, given in shares of its sides; null if there is none. */
+  pick(pose, x, y) {
+    return this.panes.findLast((pane) => pane.window[0] <= x)?.pick(pose, x, y) ?? null;
+  }
+}
+
+class Pane {
+  /** Whether any splats have reached the screen. */
+  hasDrawn = false;
+  /** Pixels of the picture that the camera takes, and the shares of the canvas's width between which it shows. */
+  size = [1, 1];
+  window = [0, 1];
+  #viewport = [0, 1];
+  #pc;
+  #app;
+  #layer;
+  #eye;
+  #shown = new Set();
+
+  constructor(pc, app) {
+    this.#pc = pc;
+    this.#app = app;
+    this.#layer = new pc.Layer();
+    app.scene.layers.pushTransparent(this.#layer);
+    this.#eye = new pc.Entity();
+    this.#eye.addComponent("camera", { layers: [this.#layer.id], frustumCulling: false });
+    this.#eye.camera.camera._scissorRectClear = true; // Without this the engine ignores `scissorRect`.
+    app.root.addChild(this.#eye);
+    app.systems.gsplat.on("frame:ready", (_, layer, isReady) => {
+      if (layer === this.#layer && isReady) this.hasDrawn = true;
+    });
+  }
+
+  aim(pose, near, viewport, window, background) {
+    const { Color, Vec3, Vec4 } = this.#pc;
+    const { width, height } = this.#app.graphicsDevice;
+    const rectangle = ([left, right]) => new Vec4(left, 0, right - left, 1);
+    [this.#viewport, this.window] = [viewport, window];
+    this.size = [width * (viewport[1] - viewport[0]), height];
+    this.#eye.setPosition(...pose.eye);
+    this.#eye.lookAt(new Vec3(pose.target), new Vec3(axesOf(pose).above));
+    Object.assign(this.#eye.camera, {
+      fov: (Math.atan(height / 2 / focalOf(pose, ...this.size)) * 360) / Math.PI,
+      nearClip: near,
+      farClip: near * 1e6,
+      rect: rectangle(viewport),
+      scissorRect: rectangle(window),
+      clearColor: new Color(background, background, background),
+    });
+  }
+
+  /** Uploads what worker.js gives. The handle that results is not shown yet, and is null for no splats. */
+  add({ values, count, stride, higher }, isAntialiased) {
+    if (count === 0) return null;
+    const pc = this.#pc;
+    const properties = [...COLUMNS, ...numbered("f_rest", higher)].map((name, i) => {
+      return { type: "float", name, byteSize: 4, storage: values.subarray(i * stride, i * stride + count) };
+    });
+    const data = new pc.GSplatData([{ name: "vertex", count, properties }]);
+    data.activated = true;
+    const resource = new pc.GSplatResource(this.#app.graphicsDevice, data);
+    resource.antiAlias = isAntialiased;
+    const alphas = data.getProp("opacity").slice();
+    // The engine keeps these arrays, which are twice the size of its textures, but does not read them again.
+    for (const property of properties) property.storage = NO_VALUES;
+    const entity = new pc.Entity();
+    entity.enabled = false;
+    entity.addComponent("gsplat", { layers: [this.#layer.id] });
+    entity.gsplat.resource = resource;
+    this.#app.root.addChild(entity);
+    return { entity, resource, alphas };
+  }
+
+  show(handle, isShown) {
+    if (!handle) return;
+    handle.entity.enabled = isShown;
+    this.#shown[isShown ? "add" : "delete"](handle);
+    this.#app.renderNextFrame = true;
+  }
+
+  remove(handle) {
+    handle?.entity.destroy();
+    handle?.resource.destroy();
+  }
+
+  /** Walks from the front through the centres that lie near the ray, until they make up a surface. */
+  pick(pose, x, y) {
+    const [[width, height], [left, right]] = [this.size, this.#viewport];
+    const axes = axesOf(pose);
+    const focal = focalOf(pose, width, height);
+    const [across, upward] = [((x - left) / (right - left) - 0.5) * width, (0.5 - y) * height];
+    const ray = axes.forward.map((part, i) => part * focal + axes.right[i] * across + axes.above[i] * upward);
+    const [rx, ry, rz] = ray.map((part) => part / length(ray));
+    const [ex, ey, ez] = pose.eye;
+    const spread = ((0.015 * Math.min(width, height)) / focal) ** 2;
+    const { nearClip } = this.#eye.camera;
+    const hits = [];
+    for (const { resource, alphas } of this.#shown) {
+      const { centers } = resource;
+      for (let i = 0; i < alphas.length; i++) {
+        const dx = centers[3 * i] - ex;
+        const dy = centers[3 * i + 1] - ey;
+        const dz = centers[3 * i + 2] - ez;
+        const depth = dx * rx + dy * ry + dz * rz;
+        const isNear = depth > nearClip && dx * dx + dy * dy + dz * dz < depth * depth * (1 + spread);
+        if (isNear) hits.push({ depth, alpha: alphas[i] });
+      }
+    }
+    let wanted = 0.2 * hits.reduce((sum, { alpha }) => sum + alpha, 0);
+    const hit = hits.sort((a, b) => a.depth - b.depth).find(({ alpha }) => (wanted -= alpha) <= 0);
+    return hit && [ex + rx * hit.depth, ey + ry * hit.depth, ez + rz * hit.depth];
+  }
+}

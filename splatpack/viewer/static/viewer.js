@@ -1,0 +1,124 @@
+// Ties the camera, the streams and the stage together. This is what `window.viewer` promises.
+
+import { Gestures } from "./gestures.js";
+import { Rig } from "./rig.js";
+
+/** New blocks may take half of a frame's time, or this if it is more. */
+const LEAST_SPARE_MILLISECONDS = 10;
+
+/**
+ * Events: "change" when the pose or an option has changed, "progress" when a stream's figures have, and
+ * "firstframe" when splats first reach the screen.
+ */
+export class Viewer extends EventTarget {
+  /** A `Stream` for each file. */
+  streams;
+  /** `detail` in pixels, `budget` in splats for each file, and `background` as a grey level from 0 to 1. */
+  options;
+  /** With two files: where they meet, as a share of the width, and whether they stand side by side instead. */
+  layout = { split: 0.5, isBeside: false };
+  /** Whether the pose is still the opening one. */
+  isHome = true;
+  home;
+  /** Bytes of scene data that had arrived when the first splats were drawn; null until then. */
+  firstFrameBytes = null;
+
+  #stage;
+  #frame;
+  #rig = new Rig();
+  #gestures;
+  #hasChanged = true;
+  #drawnPanes = 0;
+  #waiting = [];
+
+  constructor(stage, streams, frame, home, options) {
+    super();
+    [this.#stage, this.#frame] = [stage, frame];
+    Object.assign(this, { streams, home, options });
+    this.reset();
+    this.#gestures = new Gestures(stage.canvas, this.#rig, (x, y) => {
+      const point = stage.pick(this.#rig.pose, x, y);
+      if (point) this.#rig.visit(point);
+    });
+    new ResizeObserver(() => (this.#hasChanged = true)).observe(stage.canvas);
+    stage.run((seconds) => this.#step(seconds));
+  }
+
+  /** `{eye, target, up, fov}`, in the scene's own coordinates with its origin added. */
+  get pose() {
+    const { eye, target, up, fov } = this.#rig.pose;
+    return { eye: this.#frame.toWorld(eye), target: this.#frame.toWorld(target), up, fov };
+  }
+
+  set pose(changes) {
+    const { eye, target, up, fov } = { ...(this.#rig.pose && this.pose), ...changes };
+    this.#rig.pose = { eye: this.#frame.fromWorld(eye), target: this.#frame.fromWorld(target), up, fov };
+    this.isHome = changes === this.home;
+    this.#hasChanged = true;
+  }
+
+  get isFlying() {
+    return this.#rig.isFlying;
+  }
+
+  set isFlying(isFlying) {
+    this.#rig.isFlying = isFlying;
+    this.#hasChanged = true;
+  }
+
+  reset() {
+    this.pose = this.home;
+  }
+
+  configure(options) {
+    Object.assign(this.options, options);
+    this.#hasChanged = true;
+  }
+
+  arrange(layout) {
+    Object.assign(this.layout, layout);
+    this.#hasChanged = true;
+  }
+
+  /** Resolves once the camera is at rest, and all that its view needs has been drawn or has failed. */
+  settled() {
+    return new Promise((resolve) => this.#waiting.push(resolve));
+  }
+
+  #step(seconds) {
+    const [stage, rig, streams] = [this.#stage, this.#rig, this.streams];
+    const tell = (name) => this.dispatchEvent(new Event(name));
+    this.#gestures.advance(seconds);
+    if (rig.isMoving) {
+      rig.advance(seconds);
+      [this.isHome, this.#hasChanged] = [false, true];
+    }
+    const drawnPanes = stage.panes.filter((pane) => pane.hasDrawn).length;
+    if (drawnPanes && this.firstFrameBytes === null) {
+      this.firstFrameBytes = streams.reduce((sum, stream) => sum + stream.file.received, 0);
+      tell("firstframe");
+    }
+    const isNewView = this.#hasChanged || drawnPanes > this.#drawnPanes;
+    if (this.#hasChanged) {
+      this.#hasChanged = false;
+      stage.show(rig.pose, { ...this.options, ...this.layout });
+      tell("change");
+    }
+    this.#drawnPanes = drawnPanes;
+    const spareMilliseconds = Math.max(LEAST_SPARE_MILLISECONDS, 500 * seconds);
+    streams.forEach((stream, i) => {
+      if (isNewView || stream.isStale)
+        stream.update(stage.panes[i], this.pose, this.options, spareMilliseconds);
+    });
+    if (streams.some((stream) => stream.hasNews)) tell("progress");
+    for (const stream of streams) stream.hasNews = false;
+    if (
+      this.#waiting.length &&
+      !rig.isMoving &&
+      !streams.some((stream) => stream.isBusy) &&
+      stage.isSettled
+    ) {
+      for (const resolve of this.#waiting.splice(0)) resolve();
+    }
+  }
+}

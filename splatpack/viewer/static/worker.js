@@ -1,0 +1,66 @@
+// Decodes blocks, and lays their splats out as the engine takes them.
+
+import { BlockDecoder } from "./spk/blocks.js";
+
+const MOST_HALF = 60000;
+/** A splat whose values add up to more than this, or to NaN, would upset the engine's sort. */
+const MOST_SUM = 1e15;
+
+let setup;
+let decoder;
+
+onmessage = async ({ data }) => {
+  if (data.setup) return void (setup = data.setup);
+  try {
+    decoder ??= new BlockDecoder(setup.description, setup.tables, (await import(setup.zstd)).decompress);
+    const columns = toColumns(decoder.decode(data.record, data.entry), setup);
+    postMessage(columns, [columns.values.buffer]);
+  } catch (error) {
+    postMessage({ error: error.message });
+  }
+};
+
+/**
+ * `values` holds one column after another, `stride` apart, in the order of stage.js. Scales are lengths and
+ * opacities lie in 0..1. Positions are moved by `shift`, then scaled by `factor`. Only the first `count` rows
+ * are filled: splats that cannot be drawn are left out.
+ */
+function toColumns({ count: stride, positions, log_scales, rotations, opacities, sh_dc, sh_rest }, place) {
+  const { shift, factor } = place;
+  const higher = stride && sh_rest.length / stride;
+  const values = new Float32Array((14 + higher) * stride);
+  let count = 0;
+  for (let row = 0; row < stride; row++) {
+    for (let i = 0; i < 3; i++) {
+      values[i * stride + count] = (positions[3 * row + i] + shift[i]) * factor;
+      values[(3 + i) * stride + count] = Math.min(Math.exp(log_scales[3 * row + i]) * factor, MOST_HALF);
+      values[(11 + i) * stride + count] = Math.max(-MOST_HALF, Math.min(sh_dc[3 * row + i], MOST_HALF));
+    }
+    putRotation(values, 6 * stride + count, stride, rotations, 4 * row);
+    values[10 * stride + count] = 1 / (1 + Math.exp(-opacities[row]));
+    let size = 0;
+    for (let i = 0; i < higher; i++) {
+      size += Math.abs((values[(14 + i) * stride + count] = sh_rest[higher * row + i]));
+    }
+    for (let i = 0; i < 14; i++) size += Math.abs(values[i * stride + count]);
+    if (size < MOST_SUM) count++;
+  }
+  return { values, count, stride, higher };
+}
+
+const SIGNS = Int8Array.of(1, 1, 1, 1, -1, 1, 1, -1, -1, -1, 1, 1, -1, 1, -1, 1);
+
+/**
+ * The engine stores x, y and z as half floats and works w out from them, which is inexact where w is small.
+ * A half turn about one of its own axes leaves a splat as it was, and can bring any part into the place of w.
+ */
+function putRotation(values, at, stride, rotations, from) {
+  let largest = 0;
+  for (let i = 1; i < 4; i++) {
+    if (Math.abs(rotations[from + i]) > Math.abs(rotations[from + largest])) largest = i;
+  }
+  const size = Math.abs(rotations[from + largest]) || 1;
+  for (let i = 0; i < 4; i++) {
+    values[at + i * stride] = (SIGNS[4 * largest + i] * rotations[from + (i ^ largest)]) / size;
+  }
+}
