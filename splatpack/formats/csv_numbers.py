@@ -17,7 +17,12 @@ _POWERS = np.array([float(f"1e{power}") for power in range(309)])
 _PAIRS = np.frombuffer("".join(f"{pair:02}" for pair in range(100)).encode(), np.uint8)
 _INFINITY = np.frombuffer(b"Infinity", np.uint8)
 _LF, _CR, _TAB, _END_OF_FILE = 10, 13, 9, 26
-_SPACE, _QUOTE, _HASH, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _LOWER_E = b' "#+,-.0e'
+_SPACE, _QUOTE, _HASH, _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _ZERO, _CAPITAL_A, _LOWER_E = b' "#+,-./0Ae'
+
+
+@helper
+def _is_capital(byte: int) -> bool:
+    return _CAPITAL_A <= byte < _CAPITAL_A + 26 or byte == _SLASH
 
 
 @helper
@@ -25,9 +30,10 @@ def _is_blank(text: np.ndarray, at: np.uint64, delimiter: int) -> bool:
     """Whether a line has no values, or is a comment. Every text here ends with a line feed."""
     while text[at] in (delimiter, _SPACE, _TAB, _QUOTE, _END_OF_FILE):
         at += np.uint64(1)
-    return (
-        text[at] == _LF or text[at] == _CR or (text[at] == _HASH and text[at + np.uint64(1)] != 78)
-    )  # Not #N/A.
+    if text[at] != _HASH:
+        return text[at] == _LF or text[at] == _CR
+    # A spreadsheet's errors, such as #N/A and #DIV/0!, are cells.
+    return not (_is_capital(text[at + np.uint64(1)]) and _is_capital(text[at + np.uint64(2)]))
 
 
 @kernel
@@ -58,8 +64,28 @@ def _word(text: np.ndarray, at: np.uint64) -> tuple[float, np.uint64]:
 
 
 @helper
+def _halves(value: float) -> tuple[float, float]:
+    spread = value * (2.0**27 + 1)
+    high = spread - (spread - value)
+    return high, value - high
+
+
+@helper
+def _quotient(digits: int, divisor: float) -> float:
+    """For more digits than a double holds: corrected by the exact remainder, from Dekker's product."""
+    rounded = np.float64(digits)
+    first = rounded / divisor
+    (a, b), (c, d), product = _halves(first), _halves(divisor), first * divisor
+    remainder = (rounded - product) - (((a * c - product) + a * d + b * c) + b * d)
+    return first + (remainder + (digits - np.int64(rounded))) / divisor
+
+
+@helper
 def _number(text: np.ndarray, at: np.uint64, point: int) -> tuple[float, np.uint64]:
-    """A number within two units in its last place, and where it ends; `at` itself if there is none."""
+    """A number, and where it ends; `at` itself if there is none.
+
+    Doubles from 1e-5 to 1e15, written with up to 17 digits, return exactly; others within two last places.
+    """
     start, sign = at, 1.0 - 2.0 * (text[at] == _MINUS)
     at += np.uint64((text[at] == _MINUS) | (text[at] == _PLUS))
     first, digits, power = at, np.uint64(0), 0
@@ -87,6 +113,8 @@ def _number(text: np.ndarray, at: np.uint64, point: int) -> tuple[float, np.uint
             exponent, at = min(10 * exponent + (np.int64(text[at]) - _ZERO), 1 << 30), at + np.uint64(1)
         power += -exponent if negative else exponent
         at = at if at > first else start
+    if digits >= np.uint64(1 << 53) and digits < np.uint64(1 << 62) and -22 <= power < 0:
+        return sign * _quotient(np.int64(digits), _POWERS[-power]), at
     value = sign * np.float64(digits)
     if power < 0:
         value /= _POWERS[min(-power, 308)]
@@ -131,8 +159,8 @@ def parse_rows(
                 value, end = _number(text, at, point if quoted or point != delimiter else _POINT)
                 missing, at = end == at, end
                 while text[at] != delimiter and text[at] in (_SPACE, _TAB, _QUOTE, _END_OF_FILE):
-                    at += np.uint64(1)
-                ended = text[at] == delimiter or text[at] == _LF or text[at] == _CR
+                    quoted, at = quoted != (text[at] == _QUOTE), at + np.uint64(1)
+                ended = not quoted and (text[at] == delimiter or text[at] == _LF or text[at] == _CR)
                 if not ended or (missing and not kind & OPTIONAL):
                     return BAD_CELL, column, np.int64(start)
                 if kind & SINGLE:

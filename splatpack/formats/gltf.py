@@ -17,7 +17,7 @@ from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource
 from splatpack.formats.documents import Document
 from splatpack.formats.gltf_container import Container
-from splatpack.formats.gltf_primitive import EXTENSION, HALF_TURN, open_primitive
+from splatpack.formats.gltf_primitive import EXTENSION, FAR, HALF_TURN, agree_on_scales, open_primitive
 from splatpack.formats.gltf_writer import write
 from splatpack.kernels.affine import AffineTransform
 from splatpack.runtime.inputs import InputFile
@@ -33,8 +33,6 @@ _SPLATS_PER_BYTE = 16
 
 _INSTANCING = "EXT_mesh_gpu_instancing"
 _UNREADABLE = ("KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression")
-_FAR = 1024.0
-"""A node this far from zero gives the scene its origin, so that float32 positions keep their detail."""
 
 
 def open_source(file: InputFile) -> Source:
@@ -76,15 +74,17 @@ class GltfSource(FileSource, FillSource):
             raise self.file.error(f"places more than {MAX_PLACEMENTS:,} splat primitives")
         if not self._placed and EXTENSION not in document.items("extensionsUsed", str, []):
             raise self.file.error(f"is a glTF model without Gaussian splats ({EXTENSION})")
+        agree_on_scales(source for source, _ in self._placed)
         headers = [source.header for source, _ in self._placed]
         count = sum(header.count for header in headers)
-        if count > max(_FREE_SPLATS, _SPLATS_PER_BYTE * self._container.size):
+        decoded = sum(max(header.count, header.details.get("stored", 0)) for header in headers)
+        if decoded > max(_FREE_SPLATS, _SPLATS_PER_BYTE * self._container.size):
             raise self.file.error(
-                f"makes {count:,} splats of {self._container.size:,} bytes, which no real scene does"
+                f"makes {decoded:,} splats of {self._container.size:,} bytes, which no real scene does"
             )
 
         self._origin = np.zeros(3)
-        if self._placed and np.abs(self._placed[0][1][:3, 3]).max() > _FAR:
+        if self._placed and np.abs(self._placed[0][1][:3, 3]).max() > FAR:
             self._origin = (HALF_TURN @ self._placed[0][1])[:3, 3] + 0.0
         x, y, z = self._origin.tolist()
         antialiased = bool(headers) and all(header.meta.mode == "antialiased" for header in headers)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -14,13 +14,15 @@ from splatpack.kernels.rotation import normalize_rotations
 from splatpack.kernels.sh_rotation import sh_rotation_matrix
 from splatpack.runtime.jit import kernel
 from splatpack.scene import SH_C0, SH_COEFFICIENTS, Splats
-from splatpack.source import PART_ROWS, Fill, FillSource, Header, row_fills
+from splatpack.source import PART_ROWS, Fill, FillSource, Header, Source, row_fills
 
 EXTENSION = "KHR_gaussian_splatting"
 SPZ_EXTENSION = f"{EXTENSION}_compression_spz_2"
 ROTATION, SCALE, OPACITY = (f"{EXTENSION}:{name}" for name in ("ROTATION", "SCALE", "OPACITY"))
 SH_NAMES = [f"{EXTENSION}:SH_DEGREE_{band}_COEF_{n}" for band in range(4) for n in range(2 * band + 1)]
 HALF_TURN = np.diag([-1.0, -1.0, 1.0, 1.0])
+FAR = 1024.0
+"""A node this far from zero gives the scene its origin, so that float32 positions keep their detail."""
 
 _SMALLEST_SCALE = 1e-30
 """What a scale of zero becomes: flat to any renderer, but finite, which other tools need."""
@@ -46,6 +48,14 @@ def open_primitive(container: Container, primitive: Document) -> FillSource:
     from splatpack.formats.spz import SpzSource
 
     return SpzSource(*container.view(extensions.child(SPZ_EXTENSION))[0], axes="RDF")
+
+
+def agree_on_scales(primitives: Iterable[Source]) -> None:
+    """One writer made the file, so logarithms in any of its primitives mean logarithms in all."""
+    plain = [primitive for primitive in primitives if isinstance(primitive, _Attributes)]
+    has_logs = any(primitive.has_logs for primitive in plain)
+    for primitive in plain:
+        primitive.has_logs = has_logs
 
 
 class _Attributes(FillSource):
@@ -80,14 +90,15 @@ class _Attributes(FillSource):
 
         # Nothing marks a file from the months when the draft stored logarithms, but its negative values.
         starts = np.unique(np.linspace(0, max(0, count - 1024), 8).astype(int)).tolist()
-        self._logs = any((self._columns[SCALE].values(at, min(1024, count)) < 0).any() for at in starts)
-        notes = ["Read the scales as logarithms, as a draft of the extension had them."] * self._logs
+        self.has_logs = any((self._columns[SCALE].values(at, min(1024, count)) < 0).any() for at in starts)
+        notes = ["Read the scales as logarithms, as a draft of the extension had them."] * self.has_logs
         if settings.get("colorSpace", str, "").startswith("lin"):
             notes.append(
                 "The colours are in linear light, and are kept so; most viewers will take them for sRGB."
             )
         degree = SH_COEFFICIENTS.index(sum(present[1:]))
-        self.header = Header(self._indices.count if self._indices else count, degree, notes=tuple(notes))
+        placed = self._indices.count if self._indices else count
+        self.header = Header(placed, degree, details={"stored": count}, notes=tuple(notes))
 
     def fills(self) -> Iterator[tuple[int, Fill]]:
         if self._indices is None:
@@ -114,7 +125,7 @@ class _Attributes(FillSource):
         for place, values in enumerate((c, b, -a, -d)):
             block.rotations[:, place] = values
         normalize_rotations(block.rotations.copy(), block.rotations)
-        if self._logs:
+        if self.has_logs:
             block.log_scales[...] = column(SCALE)
         else:
             np.log(np.maximum(np.abs(column(SCALE)), _SMALLEST_SCALE), out=block.log_scales)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from pathlib import PurePath
 from typing import IO, Any
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from splatpack.formats.base import WriteReport
 from splatpack.formats.gltf_container import CHUNK_HEADER, GLB_HEADER, WIDTHS
 from splatpack.formats.gltf_primitive import (
     EXTENSION,
+    FAR,
     OPACITY,
     ROTATION,
     SCALE,
@@ -39,13 +41,16 @@ _LINEAR_BYTES = np.rint(255 * np.where(_SRGB <= 0.04045, _SRGB / 12.92, ((_SRGB 
 
 def write(source: Source, output: Output) -> WriteReport:
     """Write a GLB or, if the output's name ends in `.gltf`, JSON and a `.bin` file beside it."""
-    losses = Losses(source, "glTF", max_degree=3)
+    # Some readers refuse a node with a transform, so only an origin that float32 cannot absorb becomes one.
+    x, y, z = source.header.meta.origin
+    node = {"mesh": 0, "translation": [-x, -y, z]} if max(map(abs, (x, y, z))) > FAR else {"mesh": 0}
+    losses = Losses(source, "glTF", max_degree=3, keeps=["origin"] * ("translation" in node))
     # The name, the part of the report and the bytes a splat of each attribute. COLOR_0 is for plain points.
     layout = [("POSITION", "positions", 12), ("COLOR_0", "colour", 4), (ROTATION, "rotations", 16)]
     layout += [(SCALE, "scales", 12), (OPACITY, "opacity", 4), (SH_NAMES[0], "colour", 12)]
     layout += [(name, "sh", 12) for name in SH_NAMES[1 : 1 + SH_COEFFICIENTS[losses.sh_degree]]]
     edges, room = np.cumsum([0] + [size for _, _, size in layout]).tolist(), source.header.count
-    name = file_name(output.name)
+    name = PurePath(file_name(output.name)).name
     buffer_name = name[:-5] + ".bin" if output.path and name.lower().endswith(".gltf") else None
     if not buffer_name and room * edges[-1] + _JSON_ROOM >= 1 << 32:
         raise LimitError(
@@ -54,7 +59,7 @@ def write(source: Source, output: Output) -> WriteReport:
 
     # The JSON comes first but depends on the splats, so it is given the most room that it could take.
     widest = np.full((2, 3), -1.1754943508222875e-38)
-    json_size = -(-len(_describe(layout, edges, room, widest, None)) // 4) * 4
+    json_size = -(-len(_describe(layout, edges, room, widest, node, None)) // 4) * 4
     start = 0 if buffer_name else GLB_HEADER.size + 2 * CHUNK_HEADER.size + json_size
     file = output.sibling(buffer_name) if buffer_name and room else output.file
     count, corners = 0, []
@@ -71,7 +76,7 @@ def write(source: Source, output: Output) -> WriteReport:
             _move_down(file, start + edge * room, start + edge * count, count * size)
         file.truncate(start + edges[-1] * count)
 
-    text = _describe(layout, edges, count, np.array(corners), buffer_name)
+    text = _describe(layout, edges, count, np.array(corners), node, buffer_name)
     if not buffer_name:
         binary = CHUNK_HEADER.pack(edges[-1] * count, b"BIN\0") if count else b""
         total = start + edges[-1] * count if count else start - CHUNK_HEADER.size
@@ -114,7 +119,12 @@ def _move_down(file: IO[bytes], source: int, target: int, length: int) -> None:
 
 
 def _describe(
-    layout: list[tuple[str, str, int]], edges: list[int], count: int, corners: np.ndarray, uri: str | None
+    layout: list[tuple[str, str, int]],
+    edges: list[int],
+    count: int,
+    corners: np.ndarray,
+    node: dict[str, Any],
+    uri: str | None,
 ) -> bytes:
     document: dict[str, Any] = {
         "asset": {"version": "2.0", "generator": "splatpack"},
@@ -137,7 +147,7 @@ def _describe(
             "mode": 0,
             "extensions": {EXTENSION: {"kernel": "ellipse", "colorSpace": "srgb_rec709_display"}},
         }
-        document |= {"scene": 0, "scenes": [{"nodes": [0]}], "nodes": [{"mesh": 0}]}
+        document |= {"scene": 0, "scenes": [{"nodes": [0]}], "nodes": [node]}
         document |= {"meshes": [{"primitives": [primitive]}], "accessors": accessors, "bufferViews": views}
         document["buffers"] = [{"byteLength": edges[-1] * count} | ({"uri": quote(uri)} if uri else {})]
     return json.dumps(document, separators=(",", ":")).encode()

@@ -6,15 +6,16 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 
+from splatpack.codec.orders import self_organized
 from splatpack.formats.documents import new_member
 from splatpack.formats.sog_blind import Field, describe_fields
 from splatpack.formats.sog_images import ENCODING_BYTES, Pixels, encode_webp, image_shape, images_at_once
 from splatpack.formats.sog_model import IMAGES, PALETTE_COLUMNS, SogModel, full_codebook, record_cells
-from splatpack.kernels.grid_sort import grid_order
 from splatpack.kernels.morton import morton_encode
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
@@ -30,7 +31,6 @@ GENERATOR = {"generator": "splatpack"}
 
 _SECTIONS = {"means": "positions", "quats": "rotations", "scale": "scales", "sh0.w": "colour"}
 _SECTIONS |= {"shN_c": "sh", "shN_l": "sh", "blind": "extras"}
-_POSITION_WEIGHT = 16
 _STRIP_ROWS = 128
 """Image rows that are handled at a time."""
 
@@ -49,21 +49,23 @@ def encode_records(
     effort: int = 1,
     fields: Sequence[Field] = (),
     relabel: np.ndarray | None = None,
+    shape: tuple[int, int] | None = None,
 ) -> Files:
     """The files for records made by `model.pack`, followed by any pixels of `fields`.
 
     `relabel` maps the records' labels to palette entries. A table is emptied once it has been read.
+    `shape` is the images' height and width, if they are not to be square.
     """
     if isinstance(records, np.ndarray):
         rows, records = records, RecordTable(4 * records.shape[1], len(records))
         records.append(rows.reshape(len(rows), records.width))
     count, blind = records.count, describe_fields(list(fields))
     names = [f"{name}.webp" for name in IMAGES[: model.image_count]] + [image["files"][0] for image in blind]
-    height, width = image_shape(count)
+    height, width = shape or image_shape(count)
     with ExitStack() as stack:
         images = [stack.enter_context(closing(Pixels(4 * count * len(names)))) for _ in names]
         with records:
-            _lay_out(model, records, images, order, relabel)
+            _lay_out(model, records, images, (height, width), order, relabel)
 
         def encode(job: tuple[str, Pixels | None]) -> tuple[str, bytes]:
             name, image = job
@@ -85,17 +87,26 @@ def encode_records(
 
 
 def _lay_out(
-    model: SogModel, table: RecordTable, images: list[Pixels], order: str, relabel: np.ndarray | None
+    model: SogModel,
+    table: RecordTable,
+    images: list[Pixels],
+    shape: tuple[int, int],
+    order: str,
+    relabel: np.ndarray | None,
 ) -> None:
     """Deal the records' pixels to their images, and pad each with its last pixel."""
-    height, width = image_shape(table.count)
+    height, width = shape
     rows = _STRIP_ROWS * width
 
     def split(part: Callable[[], np.ndarray]) -> np.ndarray:
-        words = np.ascontiguousarray(part()).view("<u4").T.copy()
+        records = np.ascontiguousarray(part())
+        if order == "grid":
+            bare = replace(model, palette=model.palette[:, :, :0])
+            records = records[self_organized(bare.unpack(records.reshape(len(records), -1, 4)), width)]
+        words = records.view("<u4").T.copy()
         if relabel is not None:
             words[5] = relabel.take(words[5] & 0xFFFFFF) | 0xFF000000
-        return _grid_sorted(words, width) if order == "grid" else words
+        return words
 
     last = np.full((len(images), 1), 0xFF000000, "<u4")
     parts = table.parts(rows) if order == "keep" else table.sorted_parts(position_keys, rows)
@@ -105,16 +116,6 @@ def _lay_out(
             image.append(row.view(np.uint8).reshape(-1, 4))
     for image, row in zip(images, last, strict=True):
         image.append(row.repeat(height * width - table.count).view(np.uint8).reshape(-1, 4))
-
-
-def _grid_sorted(words: np.ndarray, width: int) -> np.ndarray:
-    """One strip's (images, n) pixels, sorted for smooth positions, rotations, scales, colours and opacity."""
-    records = np.ascontiguousarray(words[:5].T).view(np.uint8).reshape(-1, 5, 4)
-    cells = record_cells(records)
-    # Positions have 16 bits where the rest have 8, and gain from closeness over all of them.
-    spread = np.median(np.abs(cells - np.median(cells, axis=0))) + 1
-    places = _POSITION_WEIGHT * np.arcsinh((cells - np.median(cells, axis=0)) / (4 * spread))
-    return words.take(grid_order(np.hstack([places, records[:, 2:].reshape(-1, 12) / 64]), width), axis=1)
 
 
 def _palette_image(model: SogModel) -> np.ndarray:

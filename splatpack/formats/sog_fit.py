@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from splatpack.formats.sog_model import SogModel, to_log_domain
-from splatpack.kernels.clustering import kmeans
+from splatpack.kernels.clustering import kmeans, nearest_centre
 from splatpack.kernels.levels import MAX_LEVELS, fit_levels, nearest_level
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 
 _SAMPLE_ROWS = 1 << 19
 _LEVEL_ROWS = 1 << 17
+_HELD_OUT = 16
 _PALETTE_LEAF = 16
 _FLAT_GAP = 20.0
 """How far below the smallest finite log scale the level that stands for -inf lies."""
@@ -124,7 +125,21 @@ def sh_vectors(block: Splats) -> np.ndarray:
 
 def fit_palette(scene: Survey, size: int, colour_error: float) -> np.ndarray:
     """Up to `size` float32 entries, and fewer if they meet `colour_error`."""
-    return kmeans(sh_vectors(scene.sample), size, scene.weights, max_error=colour_error**2 * _ERROR_UNIT)
+    vectors, wanted = sh_vectors(scene.sample), colour_error**2 * _ERROR_UNIT
+    if not wanted or not vectors.size or len(vectors) == scene.count:
+        return kmeans(vectors, size, scene.weights, max_error=wanted)
+    # A large palette fits its own sample better than the rest of the scene, so some of that is held out.
+    held, weights = slice(None, None, _HELD_OUT), scene.weights.copy()
+    weights[held] = 0
+    aim, seen = wanted, len(vectors) / scene.count
+    for _ in range(3):
+        entries = kmeans(vectors, size, weights, max_error=aim)
+        errors = np.square(vectors[held] - entries[nearest_centre(vectors[held], entries)]).sum(axis=1)
+        expected = seen * aim + (1 - seen) * np.average(errors, weights=scene.weights[held] + 1e-30)
+        if expected <= 1.05 * wanted or len(entries) > 0.99 * size:
+            break
+        aim *= (wanted / expected) ** 1.5
+    return entries
 
 
 def as_colour_error(squared_distance: float) -> float:

@@ -49,7 +49,7 @@ def image_shape(count: int) -> tuple[int, int]:
 
 
 def check_effort(effort: int) -> None:
-    if effort not in range(len(EFFORTS)):
+    if isinstance(effort, float) or effort not in range(len(EFFORTS)):
         raise OptionError(f"the WebP effort is 0 to {len(EFFORTS) - 1}, not {effort!r}")
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from splatpack.formats.losses import Losses, position_tolerance
 from splatpack.formats.sog_blind import Field
 from splatpack.formats.sog_files import ORDERS, Files, encode_records
 from splatpack.formats.sog_images import ENCODING_BYTES, check_effort, images_at_once
-from splatpack.formats.sog_model import SogModel
+from splatpack.formats.sog_model import SogModel, to_log_domain
 from splatpack.kernels.centre_search import CentreIndex
 from splatpack.kernels.clustering import MAX_CENTRES, Totals
 from splatpack.runtime.progress import task
@@ -48,10 +48,11 @@ class SogOptions:
     def __post_init__(self) -> None:
         if self.version not in (2, 3):
             raise OptionError(f"splatpack writes SOG versions 2 and 3, not {self.version!r}")
-        if self.palette_size is not None and not 1 <= self.palette_size <= MAX_CENTRES:
-            raise OptionError(f"a SOG palette has 1 to {MAX_CENTRES:,} entries, not {self.palette_size}")
-        if self.colour_error is not None and not 0 <= self.colour_error <= 255:
-            raise OptionError(f"the colour error is 0 to 255, not {self.colour_error}")
+        size, error = self.palette_size, self.colour_error
+        if size is not None and not (isinstance(size, Integral) and 1 <= size <= MAX_CENTRES):
+            raise OptionError(f"a SOG palette has 1 to {MAX_CENTRES:,} entries, not {size!r}")
+        if error is not None and not (isinstance(error, Real) and 0 <= float(error) <= 255):
+            raise OptionError(f"the colour error is 0 to 255, not {error!r}")
         if self.order not in ORDERS:
             raise OptionError(f"the SOG order is one of {', '.join(ORDERS)}, not {self.order!r}")
         check_effort(self.effort)
@@ -79,12 +80,7 @@ class SogEncoder:
         self._coarsest = self._worst_colour = 0.0
 
     def notes(self) -> list[str]:
-        notes = self.losses.notes()
-        if self._coarsest:
-            notes.append(
-                f"SOG's 16-bit positions move splats by up to {self._coarsest / 2:.2g} units, which can show "
-                "at this scene's detail; streamed SOG (lod-meta.json) or .spk keeps more."
-            )
+        notes = self.losses.notes() + precision_notes(self._coarsest)
         if self._worst_colour:
             notes.append(
                 f"The SH palette is at its largest, and leaves a colour error of {self._worst_colour:.1f}."
@@ -108,7 +104,7 @@ class SogEncoder:
         blocks = _usable(source, self.losses if clean else None, weights, "Measuring")
         scene = sog_fit.survey(((block, block.extras.get(_WEIGHT)) for block in blocks), count, empty)
         model = sog_fit.fit_model(scene, options.version)
-        self._check_precision(scene, model)
+        self._coarsest = max(self._coarsest, check_precision(scene.sample, scene.bounds, self.losses))
         target = options.colour_error
         target = (0.0 if options.palette_size else COLOUR_ERROR) if target is None else target
         centres = sog_fit.fit_palette(scene, options.palette_size or MAX_CENTRES, target)
@@ -168,21 +164,35 @@ class SogEncoder:
                 totals.add(members[0], np.arange(len(records)), *members[1:])
         return totals
 
-    def _check_precision(self, scene: sog_fit.Survey, model: SogModel) -> None:
-        """Refuses what recentring would cure, and notes what the format's 16 bits cannot hold."""
-        if not scene.count:
-            return
-        positions = scene.sample.positions[:: max(1, len(scene.sample) >> 12)].astype(np.float64)
-        tolerance, middle = position_tolerance(scene.sample.log_scales), np.median(positions, axis=0)
 
-        def step(shift: Any) -> float:
-            low, high = sog_fit.to_log_domain(scene.bounds - shift)
-            return float(((1 + np.median(np.abs(positions - shift), axis=0)) * (high - low)).max() / 65535)
+def check_precision(sample: Splats, bounds: np.ndarray, losses: Losses) -> float:
+    """The typical position step where it is coarse enough to show, else 0. `bounds` are (2, 3) positions.
 
-        if step(0.0) > 2 * tolerance and step(0.0) > 8 * step(middle):
-            raise self.losses.too_far(float(np.abs(middle).max()))
-        if step(0.0) > 2 * tolerance:
-            self._coarsest = max(self._coarsest, step(0.0))
+    Refuses a scene that recentring would cure.
+    """
+    if not len(sample):
+        return 0.0
+    positions = sample.positions[:: max(1, len(sample) >> 12)].astype(np.float64)
+    middle = np.median(positions, axis=0)
+
+    def step(shift: np.ndarray) -> float:
+        low, high = to_log_domain(bounds - shift)
+        return float(((1 + np.median(np.abs(positions - shift), axis=0)) * (high - low)).max() / 65535)
+
+    if (in_place := step(np.zeros(3))) <= 2 * position_tolerance(sample.log_scales):
+        return 0.0
+    if in_place > 8 * step(middle):
+        raise losses.too_far(float(np.abs(middle).max()))
+    return in_place
+
+
+def precision_notes(step: float) -> list[str]:
+    """What to tell the user of `check_precision`'s result."""
+    note = (
+        f"SOG's 16-bit positions move splats by up to {step / 2:.2g} units, which can show at this scene's "
+        "detail; streamed SOG (lod-meta.json) or .spk keeps more."
+    )
+    return [note] if step else []
 
 
 def _usable(

@@ -11,6 +11,8 @@ from splatpack.runtime.threads import split_rows
 MAX_LEVELS = 256
 _BINS = 1024
 """Cuts of each kind: evenly spaced ones resolve the tails, and quantiles the dense part."""
+_ENDS = 32
+"""The outermost values get a bin each, since a far outlier leaves no even cut among them."""
 
 
 def fit_levels(values: np.ndarray, count: int = MAX_LEVELS, weights: np.ndarray | None = None) -> np.ndarray:
@@ -35,7 +37,9 @@ def fit_levels(values: np.ndarray, count: int = MAX_LEVELS, weights: np.ndarray 
     spans = [(0, -1), (len(ordered) // 1000, -1 - len(ordered) // 1000)]
     even = [np.linspace(float(ordered[low]), float(ordered[high]), _BINS) for low, high in spans]
     quantiles = distinct[np.linspace(0, len(distinct) - 1, _BINS).astype(np.intp)]
-    cuts = np.unique(np.concatenate([*even, quantiles]).astype(np.float32))
+    cuts = np.unique(
+        np.concatenate([*even, quantiles, distinct[:_ENDS], distinct[-_ENDS:]]).astype(np.float32)
+    )
     bins = np.searchsorted(cuts, values)
     mass += (mass.mean() or 1.0) * 1e-9  # A value of no weight still gets a level when one is free.
     total = np.bincount(bins, mass)
