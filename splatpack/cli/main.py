@@ -92,6 +92,9 @@ def main() -> NoReturn:
     """The `splatpack` program. It owns its process, and so may tune it."""
     # Importing Numba makes a million objects that never die; the collector would walk them again and again.
     gc.set_threshold(200_000, 20, 100)
+    # BLAS would start its own threads, past --threads and against ours. The peers of a sweep keep theirs.
+    if sys.argv[1:2] != ["bench"]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, _terminate)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -34,7 +34,7 @@ def row_bytes(header: Header) -> int:
 def locate(scene: Given) -> Given | str:
     """The scene itself, or the scene file in it if it is a trainer's folder."""
     if isinstance(scene, str | os.PathLike) and os.path.isdir(scene):
-        return folder_index(os.fspath(scene)) or str(find_scene(Path(scene)))
+        return folder_index(str(Path(scene))) or str(find_scene(Path(scene)))
     return scene
 
 

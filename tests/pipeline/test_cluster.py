@@ -49,6 +49,8 @@ def test_the_output_is_that_of_one_machine(tmp_path, client, small_regions, job)
     [
         "compress in.spk {}.spk --preset half --rotate 0,90,0",
         "compress in.spk {}.spk --preset chunked --min-opacity 0.5",
+        "compress in.spk {}.spk --preset chunked --lod",
+        "decimate in.spk {}.ply --keep 90% --views 0",
         "decompress in.spk {}.ply",
         "convert in.spk {}.spz --scale 2",
     ],
