@@ -11,7 +11,7 @@ from splatpack.errors import OptionError
 from splatpack.kernels.rotation import normalize_rotations
 from splatpack.scene import Splats
 
-_POSITION_WEIGHT = 4.0
+_POSITION_WEIGHT = 16.0
 """Positions are stored with more bits than the rest, and gain from closeness over all of them."""
 
 

@@ -101,17 +101,19 @@ def _number(text: np.ndarray, at: np.uint64, point: int) -> tuple[float, np.uint
         while _digit(text, at) < np.uint64(10):
             if digits < np.uint64(10**18):
                 digits, power = digits * np.uint64(10) + _digit(text, at), power - 1
-            at, found = at + np.uint64(1), True
+            at, found = at + np.uint64(1), np.True_
     if not found:
         value, at = _word(text, first)
         return sign * value, at if at > first else start
     if text[at] | 32 == _LOWER_E:
         negative = text[at + np.uint64(1)] == _MINUS
         at += np.uint64(1) + np.uint64(negative | (text[at + np.uint64(1)] == _PLUS))
-        first, exponent = at, 0
+        first, exponent = at, np.int64(0)
         while _digit(text, at) < np.uint64(10):
-            exponent, at = min(10 * exponent + (np.int64(text[at]) - _ZERO), 1 << 30), at + np.uint64(1)
-        power += -exponent if negative else exponent
+            if exponent < 1 << 30:
+                exponent = 10 * exponent + np.int64(text[at]) - _ZERO
+            at += np.uint64(1)
+        power += int(-exponent if negative else exponent)
         at = at if at > first else start
     if digits >= np.uint64(1 << 53) and digits < np.uint64(1 << 62) and -22 <= power < 0:
         return sign * _quotient(np.int64(digits), _POWERS[-power]), at
@@ -131,7 +133,7 @@ def parse_rows(
     places: np.ndarray,
     singles: np.ndarray,
     doubles: np.ndarray,
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int | np.int64]:
     """Fill the rows of `singles` and `doubles`, two views of one table, at each column's place in its view.
 
     Gives 0, or the fault with its column and its offset in `text`.
@@ -248,7 +250,7 @@ def _put_text(text: np.ndarray, at: np.uint64, cells: np.ndarray, row: int) -> n
 
 
 @kernel
-def format_rows(before: np.ndarray, values: np.ndarray, after: np.ndarray, text: np.ndarray) -> int:
+def format_rows(before: np.ndarray, values: np.ndarray, after: np.ndarray, text: np.ndarray) -> np.int64:
     """Write a line for each row of float32 `values`, and give the length of them all.
 
     `before` and `after` hold each row's other cells as bytes, a comma after each; zero bytes are left out.

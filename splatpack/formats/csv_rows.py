@@ -52,7 +52,7 @@ class CsvRows:
             for delimiter in ",;\t| ":
                 # NumPy starts the line with "# ", and CloudCompare with "//".
                 cells = self._cells(re.sub(rb"^(\xef\xbb\xbf)?[#/]+ *", b"", line[0]), delimiter)
-                names = [canonical_name(cell) for cell in cells]
+                names = [_column_name(cell) for cell in cells]
                 if {"x", "y", "z"} <= set(names):
                     if len(names) > MAX_COLUMNS or len(line[0]) > MAX_LINE_BYTES:
                         raise self._file.error(
@@ -79,7 +79,7 @@ class CsvRows:
         self._kinds, self._places = np.array(kinds, np.uint8), np.zeros(len(kinds), np.uint32)
         fields, size = {}, 0
         for kind, width in ((numbers.DOUBLE, 8), (numbers.SINGLE, 4)):
-            for column in np.flatnonzero(self._kinds & kind):
+            for column in np.flatnonzero(self._kinds & kind).tolist():
                 if (name := self._names[column]) in fields:
                     raise self._file.error(f"has the column {name} twice")
                 fields[name], self._places[column] = (f"f{width}", size), size // width
@@ -113,7 +113,7 @@ class CsvRows:
         for starts in imap(scan, range(first, self._file.size, _SCAN_BYTES)):
             offsets += starts[-count % _STEP :: _STEP].tolist()
             count += len(starts)
-        if count * len(self._row) > self._file.size + (1 << 20):
+        if count * np.count_nonzero(self._kinds) > self._file.size + (1 << 20):
             raise self._file.error(f"has lines far too short for its {len(self._names)} columns")
         return count, [*offsets, self._file.size]
 
@@ -135,7 +135,9 @@ class CsvRows:
         ends = [0, 0]
         for start in range(0, min(offset, self._file.size), _SCAN_BYTES):
             text = self._text(start, min(start + _SCAN_BYTES, offset))[:-1]
-            ends = [total + np.count_nonzero(text == end) for total, end in zip(ends, (10, 13), strict=True)]
+            ends = [
+                total + int(np.count_nonzero(text == end)) for total, end in zip(ends, (10, 13), strict=True)
+            ]
         line = f"line {1 + (ends[0] or ends[1]):,}"
         if fault != numbers.BAD_CELL:
             found = column if fault == numbers.SHORT_ROW else "more" if fault == numbers.LONG_ROW else "no"
@@ -148,3 +150,9 @@ class CsvRows:
         return self._file.error(
             f"{line} has {cell[:40]!r} under {self._names[column]}, not a number like -1234{self._point}5"
         )
+
+
+def _column_name(cell: str) -> str:
+    """A standard column may be written as words, such as "Scale 0"."""
+    joined = re.sub(r"[ -]+", "_", cell)
+    return canonical_name(joined if is_reserved(joined) else cell)

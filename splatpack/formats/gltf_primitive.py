@@ -66,7 +66,7 @@ class _Attributes(FillSource):
         present = [name in attributes for name in SH_NAMES]
         if sum(present[1:]) not in SH_COEFFICIENTS or not all(present[1 : 1 + sum(present[1:])]):
             raise primitive.fault("attributes", "hold an incomplete SH degree")
-        widths = {"POSITION": (3,), ROTATION: (4,), SCALE: (3,)}
+        widths: dict[str, tuple[int, ...]] = {"POSITION": (3,), ROTATION: (4,), SCALE: (3,)}
         widths |= {name: (3,) for name in SH_NAMES if name in attributes}
         widths |= {OPACITY: (1,)} if OPACITY in attributes or "COLOR_0" not in attributes else {}
         # Drafts of the extension kept the base colour and the opacity in COLOR_0, and named two with "_".

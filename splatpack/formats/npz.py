@@ -25,7 +25,7 @@ from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import parallel_map
-from splatpack.scene import ATTRIBUTES, SH_COEFFICIENTS, attribute_shapes, is_passive
+from splatpack.scene import ATTRIBUTES, SH_COEFFICIENTS, Splats, attribute_shapes, is_passive
 from splatpack.source import PART_ROWS, Fill, Source
 
 MAX_ARRAYS = 1024
@@ -102,13 +102,29 @@ class NpzSource(TableSource):
         self._lock, self._scratch, self._verified = threading.Lock(), ExitStack(), False
         activated = "none" if activated is None and "log_scales" in arrays else activated
         super().__init__(file, "npz", count, self._rows, meta=meta, activated=activated, notes=tuple(notes))
+        shapes = attribute_shapes(count, self.header.sh_degree)
+        ours = [arrays[name] for name in shapes if name in arrays and arrays[name].shape == shapes[name]]
+        plain = activated == "none" and all(array.dtype == np.float32 for array in ours)
+        self._as_they_are = ours if plain and len(ours) == len(shapes) == len(self._arrays) else []
+        """The arrays of `Splats`, if the file holds just those: they need no table of columns."""
 
     def fills(self) -> Iterator[tuple[int, Fill]]:
         with self._lock:
             if not self._verified:
-                parallel_map(lambda item: item[0].verify(self._scratch), self._arrays)
+                # A stored array spreads its own check over the threads, which a deflated one cannot.
+                deflated = [array for array, _ in self._arrays if array.member.compress_type]
+                parallel_map(lambda array: array.verify(self._scratch), deflated)
+                for array, _ in self._arrays:
+                    if array not in deflated:
+                        array.verify(self._scratch)
                 self._verified = True
         return super().fills()
+
+    def _fill(self, start: int, block: Splats) -> None:
+        if not self._as_they_are:
+            return super()._fill(start, block)
+        for array, target in zip(self._as_they_are, block.arrays, strict=True):
+            array.read_into(start, target)
 
     def _rows(self, start: int, count: int) -> np.ndarray:
         table, edge = np.empty((count, self._row.itemsize), np.uint8), 0

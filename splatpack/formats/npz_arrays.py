@@ -10,12 +10,14 @@ import zipfile
 from contextlib import ExitStack
 
 import numpy as np
+from isal import isal_zlib
 
 from splatpack.errors import LimitError
 from splatpack.formats.documents import archive_errors
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.resources import working_memory
 from splatpack.runtime.scratch import scratch_file
+from splatpack.runtime.threads import split_rows
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _CHUNK = 1 << 20
@@ -48,17 +50,33 @@ class StoredArray:
 
     def verify(self, files: ExitStack) -> None:
         """Check the checksum, and inflate a compressed array to a scratch file that `files` will close."""
-        with archive_errors(self._file), self._archive.open(self.member) as stream:
-            if self.member.compress_type == zipfile.ZIP_STORED:
-                while stream.read(_CHUNK):
-                    pass
-                lengths = _LOCAL_HEADER.unpack(self._file.read(self.member.header_offset, _LOCAL_HEADER.size))
-                self._data = self._file, self.member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-            else:
+        if self.member.compress_type != zipfile.ZIP_STORED:
+            with archive_errors(self._file), self._archive.open(self.member) as stream:
                 copy = files.enter_context(scratch_file())
                 shutil.copyfileobj(stream, copy, _CHUNK)
                 copy.flush()
-                self._data = InputFile(copy), 0
+            self._data = InputFile(copy), 0
+            return
+        lengths = _LOCAL_HEADER.unpack(self._file.read(self.member.header_offset, _LOCAL_HEADER.size))
+        first = self.member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        self._file.require(first, self.member.file_size)
+
+        def check(start: int, stop: int) -> tuple[int, int]:
+            return isal_zlib.crc32(self._file.array(first + start, stop - start).data), stop - start
+
+        checksum = 0
+        for piece in split_rows(check, self.member.file_size, _CHUNK):
+            checksum = isal_zlib.crc32_combine(checksum, *piece)
+        if checksum != self.member.CRC:
+            raise self._file.error(f"{self.member.filename!r} is damaged: its checksum does not match")
+        self._data = self._file, first
+
+    def read_into(self, start: int, out: np.ndarray) -> None:
+        """Rows from `start`, into a contiguous array whose rows have as many values."""
+        if self._data and self.dtype == out.dtype and not self._fortran:
+            self._data[0].read_into(self._data[1] + self._start + start * out[:1].nbytes, out.reshape(-1))
+        else:
+            out[...] = self.rows(start, len(out)).reshape(out.shape)
 
     def whole(self) -> np.ndarray:
         if self._whole is None:

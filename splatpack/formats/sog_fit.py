@@ -75,7 +75,7 @@ def survey(blocks: Iterable[tuple[Splats, np.ndarray | None]], count: int, empty
         columns = [*block.positions.T, scales, block.sh_dc]
         extremes.append([(column.min(initial=np.inf), column.max(initial=-np.inf)) for column in columns])
     sample = Splats.concatenate(samples)
-    table = np.array(extremes or [np.zeros((5, 2))], np.float32)
+    table = np.array(extremes or [[(0, 0)] * 5], np.float32)
     ranges = np.stack([table[:, :, 0].min(axis=0), table[:, :, 1].max(axis=0)])
     with np.errstate(over="ignore"):
         areas = np.sort(log_areas(sample).clip(-1e4, 1e4))

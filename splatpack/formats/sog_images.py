@@ -19,7 +19,7 @@ MAX_SPLATS = 13_000**2
 """Pillow refuses larger images."""
 
 EFFORTS = ((0, 50), (1, 30), (4, 75), (5, 90), (6, 100))
-"""libwebp's method and quality for each effort. Time grows about fivefold from one to the next."""
+"""libwebp's method and quality for each effort. Past the second, much more time buys few bytes."""
 
 DECODING_BYTES, ENCODING_BYTES = 28, 40
 """Peak memory for each pixel of an image, which libwebp can only take whole."""

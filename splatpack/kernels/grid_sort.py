@@ -7,12 +7,13 @@ blurred value they match better, and repeat with a narrower blur. Moves here are
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.kernels.centre_search import checked_rows
-from splatpack.runtime.jit import kernel
+from splatpack.runtime.jit import helper, kernel
 
 _DECAY = 0.93
 _SWEEPS = 6
@@ -69,6 +70,12 @@ def _box(lines: np.ndarray, radius: int, sums: np.ndarray, means: np.ndarray) ->
                 means[line, place, j] = sums[j] * share
 
 
+@helper
+def _draw(state: np.uint64, shift: int) -> Any:
+    """Twenty of the generator's bits."""
+    return np.int64(state >> np.uint64(shift) & np.uint64(0xFFFFF))
+
+
 @kernel(fastmath={"reassoc", "contract"})
 def _swap(
     grid: np.ndarray, target: np.ndarray, order: np.ndarray, width: int, reach: int, state: np.uint64
@@ -79,9 +86,9 @@ def _swap(
         for left in range(0, width, 8):
             state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
             top, first = max(y - reach, 0), max(left - reach, 0)
-            row = top + (np.int64(state >> np.uint64(44)) * (min(y + reach + 1, height) - top) >> 20)
+            row = top + (_draw(state, 44) * (min(y + reach + 1, height) - top) >> 20)
             span = min(left + reach + 1, width) - first
-            column = first + (np.int64(state >> np.uint64(24) & np.uint64(0xFFFFF)) * span >> 20)
+            column = first + (_draw(state, 24) * span >> 20)
             for n in range(min(8, width - max(left, column))):
                 a, b = np.uint64(y * width + left + n), np.uint64(row * width + column + n)
                 if max(a, b) < count:

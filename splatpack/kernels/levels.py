@@ -108,5 +108,5 @@ def _bisect(values: np.ndarray, cuts: np.ndarray, indices: np.ndarray) -> None:
     for i in range(len(values)):
         at = 0
         for bit in range(7, -1, -1):
-            at += np.int64(values[i] > cuts[np.uint64(at + (1 << bit) - 1)]) << bit
+            at += int(values[i] > cuts[np.uint64(at + (1 << bit) - 1)]) << bit
         indices[i] = at

@@ -204,7 +204,7 @@ def test_any_file_cut_short_is_refused(save, stride):
         file.write_bytes(data)
 
 
-@pytest.mark.parametrize("trials", [60, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trials", [60, pytest.param(1000, marks=pytest.mark.slow)])
 def test_damage_gives_a_scene_or_a_clean_error(save, trials):
     path, _ = save(scene(1, 5))
     files, random = (

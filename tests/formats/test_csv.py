@@ -95,6 +95,7 @@ HABITS = {
     "CloudCompare's header": each_line(
         lambda line, n: line if n else "//" + line.upper().replace(",O", ",scalar_O")
     ),
+    "names as words": each_line(lambda line, n: line if n else line.title().replace("_", " ")),
     "a trailing comma": each_line(lambda line, _: line + ","),
     "pandas' index": each_line(lambda line, n: f"{n or ''},{line}"),
     "a column of text": each_line(lambda line, n: f'"name, ""{n}""",{line}'),

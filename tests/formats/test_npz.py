@@ -32,6 +32,7 @@ def test_numpy_reads_ours_and_the_metadata_returns(tmp_path):
 
 LAYOUTS = {
     "ours": OURS,
+    "ours in Fortran order": {name: np.asfortranarray(array) for name, array in OURS.items()},
     "gsplat": SOURCE.to_arrays(activated=False),
     "a state dictionary": {f"splats.{name}": a for name, a in SOURCE.to_arrays(activated=False).items()},
     "the trainer": {

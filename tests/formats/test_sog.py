@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import splatpack
 from splatpack.errors import FormatError, LimitError, OptionError, OutputError
-from splatpack.formats import sog_fit
+from splatpack.formats import sog_fit, sog_images
 from splatpack.scene import Metadata
 from tests.interop.agreement import Tolerance, assert_same, matched
 from tests.interop.cases import LOSS, scene
@@ -296,3 +296,14 @@ def test_a_zip_bomb_is_refused_in_little_memory(loose, member):
 def test_zip_methods_without_a_bound_are_refused(loose):
     with pytest.raises(FormatError, match="ZIP method 12"):
         splatpack.read(bundle(loose, zipfile.ZIP_BZIP2))
+
+
+def test_images_that_wait_on_disk_give_the_same_file_and_scene(tmp_path, monkeypatch):
+    source = scene(1, 3000)
+    splatpack.write(tmp_path / "a.sog", source)
+    right = splatpack.read(tmp_path / "a.sog")
+    start = sog_images.Pixels.__init__
+    monkeypatch.setattr(sog_images.Pixels, "__init__", lambda self, total: start(self, 1 << 60))
+    splatpack.write(tmp_path / "b.sog", source)
+    assert (tmp_path / "b.sog").read_bytes() == (tmp_path / "a.sog").read_bytes()
+    assert_same(splatpack.read(tmp_path / "b.sog"), right)

@@ -82,7 +82,6 @@ async function gaussianSplats3DRead({ source, target }) {
     const data = bytes(source).buffer;
     const splats = await withWindow(() => {
         if (source.endsWith('.ksplat')) return peer.KSplatLoader.loadFromFileData(data);
-        if (source.endsWith('.spz')) return peer.SpzLoader.loadFromFileData(data, 0, 0, true, 2);
         return peer.SplatLoader.loadFromFileData(data, 0, 0, true);
     });
     const count = splats.getSplatCount();

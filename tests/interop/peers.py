@@ -78,7 +78,7 @@ def read_with_plyfile(path):
 
 
 def read_with_gaussian_splats_3d(path):
-    """What GaussianSplats3D hands its renderer for a .ksplat, a .splat or an SPZ of version 2."""
+    """What GaussianSplats3D hands its renderer for a .ksplat or a .splat."""
     return _read_in_viewer("gaussianSplats3DRead", path)
 
 
