@@ -11,8 +11,9 @@ import numpy as np
 from splatpack.codec.adaptive.layout import MIDDLE_FLOOR, THIN_FLOOR
 from splatpack.codec.sensitivity import COLOUR, COUPLING, OPACITY, SCALE, SHIFT, TURN, Sensitivity
 from splatpack.kernels.directions import CELLS
-from splatpack.kernels.simd import LANES, load, sqrt, store
+from splatpack.kernels.simd import LANES, load, scratch, sqrt, store
 from splatpack.optimize.sensitivity import measure
+from splatpack.optimize.vantage import log_widths
 from splatpack.optimize.views import ViewSet, plan_views
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
@@ -22,10 +23,12 @@ from splatpack.runtime.jit import kernel
 from splatpack.runtime.progress import task
 from splatpack.scene import Splats
 
-DEFAULT_VIEWS = 160
-_LOCAL_PRIOR = 0.05
+DEFAULT_VIEWS = 144
+_LOCAL_PRIOR = 0.3
 """The share of its neighbours' visibility that a splat is granted, however hidden it was."""
-_GLOBAL_PRIOR = 0.005
+_GLOBAL_PRIOR = 0.03
+_LOCAL_DIRECTIONS, _ALL_DIRECTIONS = 0.35, 0.12
+"""A splat is in few of the views, so these shares of its directions are its neighbours', and any at all."""
 _PIXELS_PER_SPLAT = 1.5
 _LARGEST_AREA = 3e4
 
@@ -48,7 +51,7 @@ def sensitivity_on(renderer: Renderer, views: ViewSet) -> Sensitivity:
         rows, by_direction = measure(renderer, views.cameras, views.weights, advance)
     table = renderer.table
     prior = np.zeros_like(table.rows)
-    _isolated(table.rows, len(rows), prior)
+    _isolated(table.rows, len(rows), _pixel_widths(table.rows[: len(rows)]), prior)
     # Square roots, so that one conspicuous splat does not speak for all its neighbours.
     seen = np.zeros((len(prior), 2), np.float32)
     seen[: len(rows)] = np.sqrt(rows[:, :2].take(table.order, axis=0))
@@ -60,17 +63,21 @@ def sensitivity_on(renderer: Renderer, views: ViewSet) -> Sensitivity:
     return Sensitivity(rows, directions)
 
 
-@kernel
-def _isolated(table: Any, count: int, prior: Any) -> None:
-    """Each splat's terms if nothing hid it, from a distance at which its neighbours are a few pixels wide."""
+def _pixel_widths(rows: np.ndarray) -> np.ndarray:
+    """For each block. Training makes splats a few pixels wide, but leaves them larger on plain surfaces."""
+    starts = np.arange(0, len(rows), BLOCK_ROWS)
+    if not len(starts):
+        return np.empty(0)
+    local = np.add.reduceat(log_widths(rows), starts) / np.diff(starts, append=len(rows))
+    return np.exp((local + np.median(local)) / 2) / _PIXELS_PER_SPLAT
+
+
+@kernel(_nrt=False)
+def _isolated(table: Any, count: int, pixels: Any, prior: Any) -> None:
+    """Each splat's terms if nothing hid it, where each block is seen with pixels of these widths."""
     for first in range(0, count, BLOCK_ROWS):
-        stop, total = min(first + BLOCK_ROWS, count), 0.0
-        for n in range(first, stop):
-            a, b, c = table[n, LOG_SCALE], table[n, LOG_SCALE + 1], table[n, LOG_SCALE + 2]
-            largest = max(a, b, c)
-            total += (largest + max(a + b + c - largest - min(a, b, c), largest - 3)) / 2
-        pixel = math.exp(max(total / (stop - first), -30.0)) / _PIXELS_PER_SPLAT
-        for n in range(first, stop):
+        pixel = pixels[first // BLOCK_ROWS]
+        for n in range(first, min(first + BLOCK_ROWS, count)):
             a = (math.exp(table[n, LOG_SCALE]) / pixel) ** 2
             b = (math.exp(table[n, LOG_SCALE + 1]) / pixel) ** 2
             c = (math.exp(table[n, LOG_SCALE + 2]) / pixel) ** 2
@@ -91,21 +98,30 @@ def _isolated(table: Any, count: int, prior: Any) -> None:
                 a, b, c = b, c, a
 
 
-@kernel
+@kernel(_nrt=False)
 def _add_prior(prior: Any, shares: Any, order: Any, rows: Any, by_direction: Any, directions: Any) -> None:
-    for n in range(len(order)):
-        row, block = order[n], n // BLOCK_ROWS
-        colour = prior[n, COLOUR] * shares[block, COLOUR]
-        total = rows[row, COLOUR] + colour
-        store(rows, row * LANES, load(rows, row * LANES) + load(prior, n * LANES) * shares[block, OPACITY])
-        rows[row, COLOUR], rows[row, LANES - 1] = total, 0
-        if directions.shape[1]:
-            even, peak = np.float32(colour / CELLS + 1e-37), np.float32(0)
-            for cell in range(CELLS):
-                peak = max(peak, by_direction[row, cell])
-            for cell in range(row * CELLS, (row + 1) * CELLS, LANES):
-                store(
-                    by_direction, cell, sqrt((load(by_direction, cell) + even) / (peak + even)) * 255.0 + 0.5
-                )
-            for cell in range(CELLS):
-                directions[row, cell] = np.int32(by_direction[row, cell])
+    local, mixed, cells = scratch(CELLS), scratch(CELLS), directions.shape[1]
+    for first in range(0, len(order), BLOCK_ROWS):
+        stop, block, mass = min(first + BLOCK_ROWS, len(order)), first // BLOCK_ROWS, 1e-30
+        for cell in range(cells):
+            local[cell] = 0
+        for n in range(first, stop):
+            root = math.sqrt(rows[order[n], COLOUR]) + 1e-18
+            mass += root
+            for cell in range(0, cells, LANES):
+                store(local, cell, load(local, cell) + load(by_direction, order[n] * CELLS + cell) / root)
+        for n in range(first, stop):
+            row, granted = order[n], prior[n, COLOUR] * shares[block, COLOUR]
+            seen, peak = rows[row, COLOUR], np.float32(0)
+            store(
+                rows, row * LANES, load(rows, row * LANES) + load(prior, n * LANES) * shares[block, OPACITY]
+            )
+            rows[row, COLOUR], rows[row, LANES - 1] = seen + granted, 0
+            for cell in range(0, cells, LANES):
+                own = load(by_direction, row * CELLS + cell) * (1 - _LOCAL_DIRECTIONS - _ALL_DIRECTIONS)
+                even = (granted + _ALL_DIRECTIONS * seen) / CELLS + 1e-37
+                store(mixed, cell, sqrt(own + load(local, cell) * (_LOCAL_DIRECTIONS * seen / mass) + even))
+            for cell in range(cells):
+                peak = max(peak, mixed[cell])
+            for cell in range(cells):
+                directions[row, cell] = np.int32(mixed[cell] * (np.float32(255) / peak) + np.float32(0.5))

@@ -35,12 +35,12 @@ class Target:
     @property
     def window(self) -> float:
         """How much slack is close enough."""
-        return math.log(1 / 0.975) if self.size else 0.25
+        return math.log(1 / 0.975) if self.size else 0.35
 
     @property
     def slope(self) -> float:
         """How slack usually changes with an octave of price."""
-        return 0.27 if self.size else -2.4
+        return 0.27 if self.size else -2.6
 
     def slack(self, trial: Trial) -> float:
         """Negative if the trial misses the target; else how much it leaves unused, in dB or in log bytes."""

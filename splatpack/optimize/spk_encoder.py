@@ -22,7 +22,7 @@ from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 from splatpack.source import Header, Source
 
-_WORTH_BITS = 10.0
+_WORTH_BITS = 20.0
 """A splat stays if removing it alone would cost this many bits' worth of error. It takes several times as
 many to store, but the errors of neighbours that go together add up faster than their squares."""
 _BLOCK_SPLATS = 1 << 15
@@ -54,13 +54,17 @@ class SpkEncoder(Encoder):
             coded: Coded = stage.code(goals, rows, price)
             return coded.decoded, coded.rows, coded.block()
 
-        results = parallel_map(one, _split(worth_keeping(region, price), _BLOCK_SPLATS))
+        results = parallel_map(one, self.block_rows(region, price))
         if not results:
             return Encoded(region.splats[:0], np.empty(0, np.int64), [])
         decoded, rows, blocks = zip(*results, strict=True)
         return Encoded(
             Splats.concatenate(decoded).replace(meta=region.splats.meta), np.concatenate(rows), list(blocks)
         )
+
+    def block_rows(self, region: Measured, price: float) -> list[np.ndarray]:
+        """The rows that go into each block."""
+        return _split(worth_keeping(region, price), _BLOCK_SPLATS)
 
     def size(self, payloads: Payloads) -> int:
         return spk_size(

@@ -24,19 +24,23 @@ from splatpack.runtime.jit import kernel
 _PATCHES = 384
 _DIRECTIONS = 256
 _RAYS_PER_VIEW = 6
-_DISTANCE = 330.0
+_DISTANCE = 260.0
 """A usual distance from a camera to what it looks at, in units of the splats' size there."""
-_DISTANCE_SPREAD = 0.45
-_SHARPNESS = 2.0
+_DISTANCE_SPREAD = 0.55
+_SHARPNESS = 2.5
 _FIELD = 0.4  # Radians from the optical axis.
-_CONSENSUS = 1.0
+_UNTURNED = 0.3
+"""The share of views that are not turned towards the middle of the capture, so that its edges are seen."""
 _RUNGS = 24  # Transmittance is sampled along a ray at distances that fall by a quarter of an octave each.
 
 
 class Vantage:
-    """Patches of a scene, picked by how much of it they hold, with how each was probably looked at."""
+    """Patches of a scene, picked by how much of it they hold, with how each was probably looked at.
 
-    def __init__(self, renderer: Renderer, rng: np.random.Generator) -> None:
+    `thinning` is how many of the scene's splats each of the renderer's stands for, in area too.
+    """
+
+    def __init__(self, renderer: Renderer, rng: np.random.Generator, thinning: int = 1) -> None:
         self.table, self.rng = renderer.table, rng
         rows, count = self.table.rows, len(self.table.order)
         alphas = 1 / (1 + np.exp(-rows[:count, OPACITY].astype(float))) + 1e-12
@@ -51,9 +55,7 @@ class Vantage:
 
         sample = rows[np.searchsorted(totals, (np.arange(4096) + 0.5) / 4096 * totals[-1]), :3].astype(float)
         self.low, self.high = np.quantile(sample, [0.03, 0.97], axis=0)
-        self._log_scales = np.sort(rows[self._members, LOG_SCALE : LOG_SCALE + 3].astype(float), axis=2)
-        largest = self._log_scales[..., 2]
-        log_sizes = np.median(largest + np.maximum(self._log_scales[..., 1], largest - 3), axis=1) / 2
+        log_sizes = np.median(log_widths(rows[self._members]), axis=1) - math.log(thinning) / 2
         size = math.exp(np.median(log_sizes))
         self.radius = max(float(np.linalg.norm(self.high - self.low)) / 2, 3 * size, 1e-12)
         floor = self.radius * 1e-6
@@ -80,7 +82,7 @@ class Vantage:
     def likely(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The eyes and targets of views that the capture's own cameras might have taken."""
         rng, rays = self.rng, max(count * _RAYS_PER_VIEW, _PATCHES)
-        patches = np.sort(spread_evenly(np.ones(_PATCHES), rays, rng))
+        patches = np.sort(spread_evenly(np.sqrt(self.distances), rays, rng))
         picks = (self._spectra.cumsum(1)[patches] < rng.random((rays, 1))).sum(1) % _DIRECTIONS
         away = -unit(spiral(_DIRECTIONS)[picks] + rng.normal(0, 0.08, (rays, 3)))
         wanted = self.distances[patches] * np.exp(rng.normal(0, _DISTANCE_SPREAD, rays))
@@ -97,6 +99,7 @@ class Vantage:
         distances = wanted * 2.0 ** (-rung / 4)
         eyes = self.points[patches] + away * distances[:, None]
         aims, support = self._consult(eyes, -away)
+        aims = np.where(rng.random((rays, 1)) < _UNTURNED, -away, aims)
         chosen = spread_evenly(odds * support + 1e-12, count, rng)
         return eyes[chosen], (eyes + aims * distances[:, None])[chosen]
 
@@ -112,19 +115,23 @@ class Vantage:
         aims = unit(np.einsum("ep,epx->ex", ahead, ways) + aims * 1e-30)
         ahead = votes * np.exp((np.einsum("epx,ex->ep", ways, aims) - 1) / _FIELD**2)
         room = np.minimum((distances / self.distances).min(1) / 0.25, 1)
-        return aims, ahead.sum(1) ** _CONSENSUS * room**2
+        return aims, ahead.sum(1) * room**2
 
-    def unlikely(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Views that someone exploring might take: in turn an orbit of the whole, and any side of a part."""
+    def orbits(self, count: int, up: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Views of the whole from outside, from every side, but mostly from a little above."""
         rng = self.rng
-        patches = rng.permutation(spread_evenly(np.sqrt(self.distances), count, rng))
-        whole = np.arange(count) % 2 == 0
-        middle = (self.low + self.high) / 2 + (self.high - self.low) * rng.uniform(-0.2, 0.2, (count, 3))
-        targets = np.where(whole[:, None], middle, self.points[patches])
-        close = self.distances[patches] * 2 ** rng.uniform(-2, 0.5, count)
-        distances = np.where(whole, self.radius * rng.uniform(0.9, 2.2, count), close)
-        turn = np.linalg.qr(rng.normal(size=(3, 3)))[0]
-        return targets + spiral(count) @ turn * distances[:, None], targets
+        targets = (self.low + self.high) / 2 + (self.high - self.low) * rng.uniform(-0.2, 0.2, (count, 3))
+        away = unit(self._all_round(count) + 0.5 * up)
+        return targets + away * self.radius * rng.uniform(1.0, 2.2, (count, 1)), targets
+
+    def close_ups(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Views of a part from any side, as someone exploring might take."""
+        patches = self.rng.permutation(spread_evenly(self.distances, count, self.rng))
+        distances = self.distances[patches] * 2 ** self.rng.uniform(-1.5, 0.8, count)
+        return self.points[patches] + self._all_round(count) * distances[:, None], self.points[patches]
+
+    def _all_round(self, count: int) -> np.ndarray:
+        return spiral(count) @ np.linalg.qr(self.rng.normal(size=(3, 3)))[0]
 
     def guess_up(self, eyes: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """-y, as trainers have it, unless the scene lies flat under its viewers in a y-up or z-up frame."""
@@ -139,6 +146,14 @@ class Vantage:
         if np.mean(along_z**8) > 1.2 * np.mean(along_y**8) and above[2] > max(0.1, abs(above[1])):
             return np.array([0.0, 0.0, 1.0])
         return np.array([0.0, 1.0 if above[1] > 0.25 else -1.0, 0.0])
+
+
+def log_widths(rows: np.ndarray) -> np.ndarray:
+    """For rows of a renderer's table: the log of how wide each splat looks, face on."""
+    a, b, c = (rows[..., LOG_SCALE + axis].astype(float).clip(-30, 30) for axis in range(3))
+    largest = np.maximum(np.maximum(a, b), c)
+    middle = a + b + c - largest - np.minimum(np.minimum(a, b), c)
+    return (largest + np.maximum(middle, largest - 3)) / 2
 
 
 def _nearest_directions(ways: np.ndarray) -> np.ndarray:

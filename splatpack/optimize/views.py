@@ -15,9 +15,11 @@ from splatpack.render.renderer import Renderer
 from splatpack.scene import Splats
 
 SIZE = (640, 480)
-_UNLIKELY_COUNT = 0.3
-_UNLIKELY_WEIGHT = 0.12
-"""Views that the capture was not made for count for less: they only have to stay free of holes."""
+_UNLIKELY_COUNT = 0.18
+_ORBIT_WEIGHT = 0.4
+"""An object is looked at from outside, however it was captured. Round a room, such views cost little."""
+_CLOSE_UP_WEIGHT = 0.06
+"""Close-ups from any side only have to stay free of holes."""
 _GIVEN_WEIGHT = 0.8
 """Cameras do not see everything that a viewer will, so generated views keep a part beside them."""
 _MOST_PIXELS = 400_000
@@ -31,6 +33,8 @@ class ViewSet:
     weights: list[float]
     likely: int
     """How many of the cameras, from the first on, are views that the capture was made for."""
+    orbits: int = 0
+    """How many of the next show the whole scene from outside. The rest are close-ups."""
 
 
 def generate_views(
@@ -49,22 +53,27 @@ def generate_views(
 
 
 def plan_views(
-    renderer: Renderer, count: int, seed: int = 0, cameras: Sequence[Camera] | None = None, share: float = 1.0
+    renderer: Renderer,
+    count: int,
+    seed: int = 0,
+    cameras: Sequence[Camera] | None = None,
+    share: float = 1.0,
+    thinning: int = 1,
 ) -> ViewSet:
-    """`generate_views`, and then orbits, close-ups and views from behind, at a lower weight.
+    """`generate_views`, and then orbits and close-ups from all sides, at a lower weight.
 
     If the renderer holds only a `share` of a scene's splats, views made for it get that share of the weight.
+    `thinning` is as for `Vantage`.
     """
-    planner, rare = _Planner(renderer, seed, SIZE), max(1, round(count * _UNLIKELY_COUNT))
-    usual = max(1, count - rare)
-    chosen = planner.likely(usual, cameras) + planner.unlikely(rare)
-    shades = planner.rng.permutation(len(chosen)) % 2
+    planner, each = _Planner(renderer, seed, SIZE, thinning), max(1, round(count * _UNLIKELY_COUNT))
+    usual = max(1, count - 2 * each)
+    chosen = planner.likely(usual, cameras) + planner.unlikely(each)
+    shades = (np.arange(len(chosen)) + planner.rng.integers(2)) % 2
     chosen = [camera.replace(background=shade) for camera, shade in zip(chosen, shades, strict=True)]
-    given = _given(usual, cameras)
-    weights = (
-        [1 / usual] * given + [share / usual] * (usual - given) + [share * _UNLIKELY_WEIGHT / rare] * rare
-    )
-    return ViewSet(chosen, weights, usual)
+    given, orbit = _given(usual, cameras), _ORBIT_WEIGHT * (1 - _GIVEN_WEIGHT / 2 if cameras else 1)
+    weights = [1 / usual] * given + [share / usual] * (usual - given)
+    weights += [share * orbit / each] * each + [share * _CLOSE_UP_WEIGHT / each] * each
+    return ViewSet(chosen, weights, usual, each)
 
 
 def _given(count: int, cameras: Sequence[Camera] | None) -> int:
@@ -79,11 +88,11 @@ def up_axis(scene: Splats | Renderer) -> np.ndarray:
 
 
 class _Planner:
-    def __init__(self, renderer: Renderer, seed: int, size: tuple[int, int]) -> None:
+    def __init__(self, renderer: Renderer, seed: int, size: tuple[int, int], thinning: int = 1) -> None:
         self.rng, self.size, self.meta = np.random.default_rng(seed), size, renderer.scene.meta
         if not len(renderer.scene):
             renderer = Renderer(Splats(*(np.zeros_like(a) for a in Splats.empty(1).arrays)))
-        self.near, self.vantage = renderer.near, Vantage(renderer, self.rng)
+        self.vantage = Vantage(renderer, self.rng, thinning)
         self.up = np.array([0.0, -1.0, 0.0])
 
     def likely(self, count: int, cameras: Sequence[Camera] | None) -> list[Camera]:
@@ -97,7 +106,9 @@ class _Planner:
         return self._near_poses(cameras or [], given) + self._cameras(eyes[chosen], targets[chosen])
 
     def unlikely(self, count: int) -> list[Camera]:
-        return self._cameras(*self.vantage.unlikely(count))
+        """So many orbits, then as many close-ups. Call `likely` first, which finds what is up."""
+        orbits, close_ups = self.vantage.orbits(count, self.up), self.vantage.close_ups(count)
+        return self._cameras(*orbits) + self._cameras(*close_ups)
 
     def _cameras(self, eyes: np.ndarray, targets: np.ndarray) -> list[Camera]:
         origin = np.array(self.meta.origin)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -17,16 +17,14 @@ from splatpack.formats.registry import Format
 from splatpack.optimize.encoder import Encoder, Measured
 from splatpack.optimize.grading import Grade
 from splatpack.optimize.search import DEFAULT_QUALITY, Target, Trial, search
-from splatpack.pipeline.adaptive_regions import Studied, encode_region, memory_of, study_scene
+from splatpack.pipeline.adaptive_regions import Studied, encode_region, grade_of, memory_of, study_scene
 from splatpack.pipeline.job import Job
 from splatpack.pipeline.reports import CompressReport
 from splatpack.pipeline.settings import CompressSettings
 from splatpack.runtime.outputs import Output
 from splatpack.source import Source
 
-_SCOUTS = 2
-"""How many regions a large scene's first trials look at."""
-_REFIT_OCTAVES = 1.5
+_REFIT_OCTAVES = 2.0
 
 
 @dataclass(frozen=True)
@@ -45,20 +43,34 @@ def compress_adaptive(
     source: Source, output: Output, format: Format, job: Job, settings: CompressSettings
 ) -> CompressReport:
     target = target_of(settings)
-    module = import_module(f"splatpack.optimize.{format.name}_encoder")
-    recorded = {
-        "preset": "adaptive",
-        "quality": target.quality,
-        "size": target.size,
-        "refine": settings.refine,
-    }
-    encoder, losses = module.start(source, settings.sh_degree, recorded, **(settings.options or {}))
-    regions, sample = study_scene(source, job, settings.cameras, losses.sh_degree)
-    best = find_encoding(job, encoder, regions, sample, target)
+    start = import_module(f"splatpack.optimize.{format.name}_encoder").start
+    encoder, losses = start(source, settings.sh_degree, recorded(settings), **(settings.options or {}))
+    best = choose_encoding(source, job, encoder, losses.sh_degree, settings, target)
     if target.size and best.size and best.size > target.size:
         raise LimitError(f"{output.name}: cannot be made smaller than {best.size:,} bytes")
     written = best.result.encoder.write(output, best.result.payloads)
+    if target.size and best.grade and best.grade.psnr < math.inf and not written.count:
+        raise LimitError(f"{output.name}: {target.size:,} bytes are too few to hold any of the scene")
     return graded_report(CompressReport.of(written), best.grade, target, losses)
+
+
+def choose_encoding(
+    source: Source, job: Job, encoder: Encoder, sh_degree: int, settings: CompressSettings, target: Target
+) -> Trial[Encoding]:
+    """Measure the scene, search for the price, and refine if the settings ask for it."""
+    regions, sample = study_scene(source, job, settings.cameras, sh_degree)
+    best = find_encoding(job, encoder, regions, sample, target)
+    if not settings.refine:
+        return best
+    from splatpack.pipeline.refine import refine_encoding
+
+    return refine_encoding(job, best, target, settings.refine_steps)
+
+
+def recorded(settings: CompressSettings) -> dict[str, Any]:
+    """What a file says of how it was made."""
+    target = target_of(settings)
+    return {"preset": "adaptive", "quality": target.quality, "size": target.size, "refine": settings.refine}
 
 
 def target_of(settings: CompressSettings) -> Target:
@@ -71,13 +83,15 @@ def graded_report(
     report.notes += losses.notes()
     if grade is not None:
         report.psnr, report.worst_psnr = grade.psnr, grade.worst
-        if target.quality and grade.level < target.quality:
+        if target.quality and grade.psnr < target.quality:
             report.target_met = False
             report.notes.append(
-                f"{target.quality:g} dB is out of reach with this format and SH degree. This is the best "
-                f"that they allow: {grade.psnr:.1f} dB, and {min(grade.worst, grade.worst_unlikely):.1f} dB "
-                "in the worst view of any kind."
+                f"{target.quality:g} dB is out of reach with this format and SH degree. "
+                f"This file, at {grade.psnr:.1f} dB, is the best that they allow."
             )
+        elif target.quality and grade.weak_level < target.quality:
+            weakest = min(grade.weak_likely, grade.weak_unlikely)
+            report.notes.append(f"Some views reach only {weakest:.1f} dB; a higher --quality lifts them too.")
     if target.size and report.size < 0.97 * target.size:
         report.notes.append("The file is well under the limit, because more bytes would not improve it.")
     return report
@@ -88,23 +102,15 @@ def find_encoding(
 ) -> Trial[Encoding]:
     """The encoding that best meets the target, with its grade if there is anything to look at."""
     price = _first_price(sample, sum(studied.region.count for studied in regions), target)
-    scouts = (
-        [regions[int((n + 0.5) * len(regions) / _SCOUTS)] for n in range(_SCOUTS)]
-        if len(regions) > 4
-        else regions
-    )
-    share = sum(studied.share for studied in scouts)
-    scouting = replace(target, size=math.ceil(target.size * share)) if target.size and regions else target
     for _ in range(3):
-        fitted, fitted_at = job.once("Fitting", partial(encoder.fitted, sample, price)), price
+        fitted = job.once("Fitting", partial(encoder.fitted, sample, price))
+        first = attempt(job, fitted, regions, target, price)
         if not regions:
-            return attempt(job, fitted, regions, target, price)
-        first = attempt(job, fitted, scouts, scouting, price)
-        price = scouting.next_price(first)
-        if abs(math.log2(price / fitted_at)) < _REFIT_OCTAVES:
+            return first
+        price = target.next_price(first)
+        if abs(math.log2(price / first.price)) < _REFIT_OCTAVES:
             break
-    known = [first] if scouts is regions else []
-    return settle(job, fitted, regions, target, price, known)
+    return settle(job, fitted, regions, target, price, [first])
 
 
 def settle(
@@ -129,7 +135,7 @@ def attempt(
     encoding = Encoding(encoder, job.unique_name("payload"), regions)
     task = partial(encode_region, encoder, price, encoding.name, not target.size)
     marks = [own for own in job.map("Encoding", task, regions, memory_of(regions)) if own]
-    grade = Grade.of(marks, whole=regions[0].share == 1) if marks else None
+    grade = grade_of(regions, marks) if marks else None
     size = job.once("Sizing", partial(encoder.size, encoding.payloads)) if target.size else None
     return Trial(price, size, grade, encoding)
 
@@ -141,10 +147,10 @@ def _first_price(sample: Sequence[Measured], count: int, target: Target) -> floa
     if not len(worth):
         return float(prices[0])
     worth = np.quantile(worth, (np.arange(512) + 0.5) / 512)[:, None]
+    values = 15 + 3 * sample[0].splats.sh_degree
     if target.size:
-        octaves = np.log2(worth / (10 * prices))
-        values = 15 + 3 * sample[0].splats.sh_degree
+        octaves = np.log2(worth / (20 * prices))
         excess = count * np.where(octaves > 0, 20 + values / 3 * octaves, 0).mean(0) / 8 - target.size
         return float(prices[np.argmax(excess <= 0)])
-    errors = count * np.minimum(8 * worth, 100 * prices).mean(0)
+    errors = count * np.minimum(2.5 * worth, 1.2 * values * prices).mean(0)
     return float(prices[np.argmin(abs(np.log10(errors) + (target.quality or 0) / 10))])

@@ -52,8 +52,9 @@ from splatpack.kernels.simd import (
 )
 from splatpack.scene import SH_C0
 
-_COARSEST_SHAPE, _COARSEST_ANGLE, _COARSEST_COLOUR = 0.5, 1.5, -1.0
+_COARSEST_SHAPE, _COARSEST_ANGLE, COARSEST_COLOUR = 0.5, 1.5, -1.0
 _SWEEPS = 3
+_SH_BIAS = 1.5  # Rounding towards zero errs the same way in neighbours, so it costs more than it seems to.
 BASE_COLOURS = goal.GOAL_WIDTH
 _AROUND = np.resize(np.indices((3, 3, 3)).reshape(3, -1).T - 1, (32, 3)).T.astype(np.float32, order="C")
 _MOST = np.float32(LARGEST // 2 - 1)
@@ -78,6 +79,8 @@ class Job(NamedTuple):
     """(16, 3, width): their colour coefficients."""
     metrics: np.ndarray
     """(16, k + 2, width): what errors in those cost, and a spare row."""
+    errors: np.ndarray
+    """(3 (k + 1), NEIGHBOURS, 16): a ring of the colour errors made last, for `diffusion`."""
     record: np.ndarray
     """(rounds, columns, 16): what `training` learns from; empty unless asked for."""
 
@@ -159,11 +162,8 @@ def _made_up(job: Job, axis: int, decoded: Any) -> Any:
 @routine
 def aim(job: Job, slot: int, values: Any) -> Any:
     """A slot's target, given the slots so far; and its best level, or for a step how much it serves."""
-    size, middle_value, thin_value = (
-        load(values, SIZE * LANES),
-        load(values, MIDDLE * LANES),
-        load(values, THIN * LANES),
-    )
+    size = load(values, SIZE * LANES)
+    middle_value, thin_value = load(values, MIDDLE * LANES), load(values, THIN * LANES)
     if slot <= THIN or slot == ALPHA:
         middle = size + ratio_of(middle_value, MIDDLE_FLOOR, MIDDLE_LEAST)
         column = goal.ALPHA_LEVEL if slot == ALPHA else goal.SIZE_LEVELS + slot // 2
@@ -193,7 +193,7 @@ def aim(job: Job, slot: int, values: Any) -> Any:
             _aimed(job, goal.DISC_LEVELS + part),
         )
         return clamp(level, FINEST_LEVEL, _COARSEST_ANGLE), broadcast(2.0 - part)
-    level = clamp(_aimed(job, goal.COLOUR_LEVEL), FINEST_LEVEL, _COARSEST_COLOUR)
+    level = clamp(_aimed(job, goal.COLOUR_LEVEL), FINEST_LEVEL, COARSEST_COLOUR)
     if slot == COLOUR_STEP:
         return level, broadcast(3.0 if len(job.analysis) == 1 else 7.0)
     return _aimed(job, BASE_COLOURS + (slot - LUMA) // 2), level
@@ -236,8 +236,8 @@ def choose_sh(
     What is left of that error on average goes into the target of the base colour.
     """
     metrics, (size, width) = job.metrics, job.analysis.shape
-    level = min(max(job.aims[goal.COLOUR_LEVEL, lane], FINEST_LEVEL), _COARSEST_COLOUR)
-    weight = np.float32(BITS_PER_SQUARED_STEP) * math.exp2(np.float32(-2 * level))
+    level = min(max(job.aims[goal.COLOUR_LEVEL, lane], FINEST_LEVEL), COARSEST_COLOUR)
+    weight = np.float32(BITS_PER_SQUARED_STEP * _SH_BIAS) * math.exp2(np.float32(-2 * level))
     base, slope = lane * (size + 1) * width, (lane * (size + 1) + size) * width
     for at in range(0, width, LANES):
         store(metrics, slope + at, broadcast(0.0))
@@ -261,11 +261,9 @@ def choose_sh(
             for number in (near, lower):
                 move = np.float32(number - old)
                 change = weight * step * move * (2 * metrics[lane, size, k] + curve * move)
-                if change + _cost(job.bits, context, number) - _cost(job.bits, context, old) < least:
-                    best, least = (
-                        number,
-                        change + _cost(job.bits, context, number) - _cost(job.bits, context, old),
-                    )
+                change += _cost(job.bits, context, number) - _cost(job.bits, context, old)
+                if change < least:
+                    best, least = number, change
             if best != old:
                 numbers[k - 1, lane], settled, gain = best, False, gain - least
                 for at in range(0, width, LANES):

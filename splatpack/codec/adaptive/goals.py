@@ -25,7 +25,10 @@ NEEDLE_LEVELS, DISC_LEVELS = 25, 27  # For the tilt, then the twist.
 GOAL_WIDTH = 29
 
 _SMALLEST_LOG_SIZE, _LARGEST_LOG_SIZE = -60.0, 60.0
-TUNE = np.array([1.0, 0.15, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0])
+_POSITION_GAIN, _SHAPE_GAIN, _ALPHA_GAIN = 1.5, 2.0, 1.4
+"""Sensitivities are for small errors in one splat. Rendered, real ones cost about this many times more."""
+_EVEN_SHIFT = 0.15
+"""A slide along a splat hardly changes its footprint, but it does change the order of blending."""
 
 
 class Goals(NamedTuple):
@@ -38,11 +41,9 @@ class Goals(NamedTuple):
 
 def goals_of(splats: Splats, sensitivity: Sensitivity) -> Goals:
     """`splats` must hold no NaN, and finite positions and colours."""
-    rows, sensitivities = (
-        np.empty((len(splats), GOAL_WIDTH), np.float32),
-        np.ascontiguousarray(sensitivity.rows),
-    )
-    split_rows(lambda a, b: _fill(*splats.arrays[:4], sensitivities, rows, a, b, TUNE), len(rows))
+    rows = np.empty((len(splats), GOAL_WIDTH), np.float32)
+    sensitivities = np.ascontiguousarray(sensitivity.rows)
+    split_rows(lambda a, b: _fill(*splats.arrays[:4], sensitivities, rows, (a, b)), len(rows))
     if sensitivity.settled:
         rows[:, PULLS : PULLS + 3] = 0
     return Goals(rows, splats.sh_dc, splats.sh_rest, np.ascontiguousarray(sensitivity.directions))
@@ -55,11 +56,10 @@ def _level(sensitivity: float) -> float:
 
 @kernel(_nrt=False)
 def _fill(
-    positions: Any, log_scales: Any, rotations: Any, logits: Any,
-    fisher: Any, rows: Any, start: int, stop: int, tune: Any,
-) -> None:  # fmt: skip
+    positions: Any, log_scales: Any, rotations: Any, logits: Any, fisher: Any, rows: Any, span: Any
+) -> None:
     per_octave = math.log(2) ** 2
-    for n in range(start, stop):
+    for n in range(*span):
         x, y, z = log_scales[n, 0], log_scales[n, 1], log_scales[n, 2]
         long = 0 if x >= max(y, z) else 1 if y >= z else 2
         middle, thin = (long + 1) % 3, (long + 2) % 3
@@ -68,7 +68,7 @@ def _fill(
         ranks, axes = (long, middle, thin), unit_axes(rotations, n)
         opacity, farthest = fisher[n, terms.OPACITY] + 1e-36, 1e-30
         shifts = fisher[n, terms.SHIFT], fisher[n, terms.SHIFT + 1], fisher[n, terms.SHIFT + 2]
-        even, volume = tune[1] * (shifts[0] + shifts[1] + shifts[2]) / 3 + 1e-36, 1.0
+        even, volume = _EVEN_SHIFT * (shifts[0] + shifts[1] + shifts[2]) / 3 + 1e-36, 1.0
         for k in range(3):
             axis, size = ranks[k], log_scales[n, ranks[k]] / math.log(2)
             rows[n, LOG_SIZES + k] = min(max(size, _SMALLEST_LOG_SIZE - 20 * k), _LARGEST_LOG_SIZE)
@@ -76,18 +76,16 @@ def _fill(
             rows[n, POSITION + k], farthest = positions[n, k], max(farthest, abs(positions[n, k]))
             pull = rows[n, PULLS + k] = fisher[n, terms.COUPLING + axis] / opacity
             left = fisher[n, terms.SCALE + axis] - 0.8 * pull * pull * opacity
-            rows[n, SIZE_LEVELS + k] = _level(left * per_octave * tune[2])
+            rows[n, SIZE_LEVELS + k] = _level(left * per_octave * _SHAPE_GAIN)
             rows[n, SHIFT_WEIGHTS + k] = 1 + shifts[axis] / even
             volume *= rows[n, SHIFT_WEIGHTS + k]
         rows[n, LOG_ALPHA] = max(-math.log2(1 + math.exp(-max(logits[n], -20.0))), -20.0)
-        rows[n, ALPHA_LEVEL] = _level(opacity * per_octave * tune[3])
+        rows[n, ALPHA_LEVEL] = _level(opacity * per_octave * _ALPHA_GAIN)
         finest = math.log2(farthest) - 24
-        rows[n, POSITION_LEVEL] = max(_level(tune[0] * even * volume ** (1 / 3)), finest)
-        rows[n, COLOUR_LEVEL] = _level(fisher[n, terms.COLOUR] * tune[4])
-        a, b, c = (
-            fisher[n, terms.TURN + long] * tune[5],
-            fisher[n, terms.TURN + middle] * tune[5],
-            fisher[n, terms.TURN + thin] * tune[5],
-        )
-        rows[n, NEEDLE_LEVELS], rows[n, NEEDLE_LEVELS + 1] = _level((b + c) / 2), _level(a * 1.0)
-        rows[n, DISC_LEVELS], rows[n, DISC_LEVELS + 1] = _level((a + b) / 2), _level(c * 1.0)
+        rows[n, POSITION_LEVEL] = max(_level(_POSITION_GAIN * even * volume ** (1 / 3)), finest)
+        rows[n, COLOUR_LEVEL] = _level(np.float64(fisher[n, terms.COLOUR]))
+        a = fisher[n, terms.TURN + long] * _SHAPE_GAIN
+        b = fisher[n, terms.TURN + middle] * _SHAPE_GAIN
+        c = fisher[n, terms.TURN + thin] * _SHAPE_GAIN
+        rows[n, NEEDLE_LEVELS], rows[n, NEEDLE_LEVELS + 1] = _level((b + c) / 2), _level(a)
+        rows[n, DISC_LEVELS], rows[n, DISC_LEVELS + 1] = _level((a + b) / 2), _level(c)

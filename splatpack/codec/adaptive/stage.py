@@ -12,7 +12,7 @@ from splatpack.codec import entropy
 from splatpack.codec.adaptive import goals as goal
 from splatpack.codec.adaptive.choices import Job
 from splatpack.codec.adaptive.goals import Goals
-from splatpack.codec.adaptive.layout import CONTEXTS, HIDDEN, SIGNALS, SLOTS, STREAMS
+from splatpack.codec.adaptive.layout import CONTEXTS, HIDDEN, NEIGHBOURS, SIGNALS, SLOTS, STREAMS
 from splatpack.codec.adaptive.network import HEAD_WIDTH, WEIGHT_UNIT, Network
 from splatpack.codec.adaptive.state import new_state
 from splatpack.codec.adaptive.tree import MAX_DEPTH, ROOT_EXPONENTS, code_tree, root_cell
@@ -97,14 +97,17 @@ class AdaptiveStage(Stage):
         shift, rows = float(np.log2(price) / 2), rows.astype(np.int64)
         points = goals.rows[:, goal.POSITION : goal.POSITION + 4].take(rows, axis=0)
         points[:, 3] = np.exp2(np.minimum(goals.rows[rows, goal.POSITION_LEVEL] + shift, 120))
-        root, coder = (
-            root_cell(points[:, :3]),
-            entropy.encoder(self.frequencies, _NUMBERS_PER_SPLAT * len(rows)),
-        )
+        root = root_cell(points[:, :3])
+        coder = entropy.encoder(self.frequencies, _NUMBERS_PER_SPLAT * len(rows))
         cells = code_tree(coder, root, len(rows), points, rows)
         analysis, products = self._colour_tables
         size, width = analysis.shape
-        shapes = (goal.GOAL_WIDTH + 3, LANES), (LANES, 3, width), (LANES, size + 1, width)
+        shapes = (
+            (goal.GOAL_WIDTH + 3, LANES),
+            (LANES, 3, width),
+            (LANES, size + 1, width),
+            (3 * size, NEIGHBOURS, LANES),
+        )
         log = (-(-len(rows) // LANES) * record, SH_RECORD + 6 * (size - 1), LANES)
         job = Job(
             goals, rows, shift, self.frequencies.bits, analysis, products, *map(aligned_zeros, (*shapes, log))
@@ -137,5 +140,5 @@ _IDLE = Job(
     Goals(_nothing(2), _nothing(2), _nothing(3), _nothing(2, np.uint8)),
     _nothing(1, np.int64),
     0.0,
-    *map(_nothing, (2, 2, 3, 2, 3, 3, 3)),
+    *map(_nothing, (2, 2, 3, 2, 3, 3, 3, 3)),
 )

@@ -61,6 +61,11 @@ def row(array: Any, index: int) -> Any:
 
 
 @exact_helper
+def past(ring: Any, feature: int, n: int) -> Any:
+    return load(ring, (feature * NEIGHBOURS + n) * LANES)
+
+
+@exact_helper
 def triple(array: Any, index: int) -> Any:
     return row(array, index), row(array, index + 1), row(array, index + 2)
 
@@ -85,9 +90,9 @@ def consult_neighbours(state: State, norms: Any, known: int, log_side: Any) -> N
     weights, history, centre = scratch(256), state.history, triple(state.own, PLACE)
     total, zoom = broadcast(0.0), power2(clamp(-log_side, -60.0, 60.0))
     for n in range(NEIGHBOURS):
-        x = (load(history, (PLACE * NEIGHBOURS + n) * LANES) - centre[0]) * zoom
-        y = (load(history, ((PLACE + 1) * NEIGHBOURS + n) * LANES) - centre[1]) * zoom
-        z = (load(history, ((PLACE + 2) * NEIGHBOURS + n) * LANES) - centre[2]) * zoom
+        x = (past(history, PLACE, n) - centre[0]) * zoom
+        y = (past(history, PLACE + 1, n) - centre[1]) * zoom
+        z = (past(history, PLACE + 2, n) - centre[2]) * zoom
         square = minimum(dot((x, y, z), (x, y, z)), 1e6) + 1.0 if n < known else broadcast(1e7)
         weight = 1.0 / (square * sqrt(square))
         store(weights, n * LANES, weight)
@@ -97,7 +102,7 @@ def consult_neighbours(state: State, norms: Any, known: int, log_side: Any) -> N
     for feature in range(len(history)):
         mean = broadcast(0.0)
         for n in range(NEIGHBOURS):
-            mean += row(weights, n) * load(history, (feature * NEIGHBOURS + n) * LANES)
+            mean += row(weights, n) * past(history, feature, n)
         store(state.near, feature * LANES, mean)
     _, norm, determinant = deviator(tensor_of(state.near))
     signal(state, norms, 0, broadcast(1.0), log_side)

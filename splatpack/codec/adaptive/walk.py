@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from splatpack.codec.adaptive.choices import Job, aim, choose_numbers, choose_sh, fetch_goals, ratio_of
+from splatpack.codec.adaptive.diffusion import bequeath_errors, inherit_errors
 from splatpack.codec.adaptive.exact import bucket, clamp, exact_helper, exact_kernel, power2, routine
 from splatpack.codec.adaptive.geometry import code_offsets, code_pole, code_twist
 from splatpack.codec.adaptive.goals import BITS_PER_SQUARED_STEP
@@ -208,6 +209,8 @@ def walk(coder: Coder, network: Network, state: State, job: Job, cells: Any, exp
             mean, spread = predict(
                 network.inputs, network.heads, slot, state.signals, state.hidden, np.int64(0), np.int64(0)
             )
+            if coder.encoding and slot == COLOUR_STEP:
+                inherit_errors(state, job, turn)
             near, source, unit = row(state.near, slot), SLOT_STEP[slot], broadcast(network.units[slot])
             spread = clamp(spread + unit, -40.0, 40.0)
             if source == UNCODED:
@@ -241,5 +244,7 @@ def walk(coder: Coder, network: Network, state: State, job: Job, cells: Any, exp
                 store(job.record[turn], (LEVELS + slot) * LANES, level)
         if len(job.record):
             _record(state, job, job.record[turn])
+        if coder.encoding:
+            bequeath_errors(state, job, turn)
         remember(state, turn)
         _emit(state, network.basis, out, turn, rounds, lanes)
