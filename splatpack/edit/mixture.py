@@ -130,9 +130,11 @@ def _shape(moments: np.ndarray, flat: bool) -> tuple[tuple[float, float, float],
     """Scales and quaternion from the covariance in `moments[:6]`. If `flat`, the shortest axis is third."""
     least = 1e-14 * (moments[0] + moments[1] + moments[2])
     xx = math.sqrt(moments[0] + least)
-    yx, zx = moments[3] / xx, moments[4] / xx
+    # Rounding can leave the moments of very distant members with a correlation above 1.
+    y, z = math.sqrt(moments[1]), math.sqrt(moments[2])
+    yx, zx = min(max(moments[3] / xx, -y), y), min(max(moments[4] / xx, -z), z)
     yy = math.sqrt(max(moments[1] + least - yx * yx, least))
-    zy = (moments[5] - yx * zx) / yy
+    zy = min(max((moments[5] - yx * zx) / yy, -z), z)
     zz = math.sqrt(max(moments[2] + least - zx * zx - zy * zy, least))
     (a, b, c), (w, x, y, z) = principal_axes((xx, yx, zx), (0.0, yy, zy), (0.0, 0.0, zz))
     while flat and c > min(a, b):  # A third of a turn about the diagonal renames the axes.

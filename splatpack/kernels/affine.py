@@ -135,7 +135,7 @@ def _stretch(
     for i in range(len(log_scales)):
         longest = np.float64(max(log_scales[i, 0], log_scales[i, 1], log_scales[i, 2]))
         if not math.isfinite(longest):
-            longest = 0.0
+            longest = np.float64(0)
         relative = (
             min(max(log_scales[i, 0] - longest, _THINNEST), 0.0),
             min(max(log_scales[i, 1] - longest, _THINNEST), 0.0),

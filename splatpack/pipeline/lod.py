@@ -26,7 +26,6 @@ from splatpack.pipeline.settings import CompressSettings
 from splatpack.pipeline.store import Store
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.threads import parallel_map
-from splatpack.scene import Splats
 from splatpack.source import Source
 
 _PREVIEW_SPLATS = 10_000
@@ -57,7 +56,7 @@ def _fixed_tree(source: Source, output: Output, job: Job, settings: CompressSett
 
     def fit() -> FittedCodec:
         picks = [encoding.pick(load_splats(job.store, leaf)) for leaf in leaves if encoding.needs_sample]
-        return codec.fit(Splats.concatenate([encoding.header.allocate(0), *picks]))
+        return encoding.fit(picks)
 
     fitted = job.once("Fitting", fit)
     encode = partial(_encode_nodes, job.store, encoding, fitted)

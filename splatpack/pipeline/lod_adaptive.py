@@ -6,6 +6,7 @@ that the leaves keep, and each is given a number of bytes, for which the same se
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -17,24 +18,19 @@ from splatpack.codec.stage import Stage
 from splatpack.errors import LimitError
 from splatpack.formats.spk_writer import spk_size, write_spk
 from splatpack.lod.octree import TOP_SHARE, plan_levels, split_cells
-from splatpack.optimize.encoder import Encoded, Measured, Payloads
+from splatpack.optimize.encoder import Measured, Payloads
 from splatpack.optimize.search import Target, Trial
 from splatpack.optimize.spk_encoder import SpkEncoder, start, worth_keeping
-from splatpack.optimize.views import ViewSet
 from splatpack.optimize.visibility import visibility
-from splatpack.pipeline.adaptive import Encoding, find_encoding, graded_report, target_of
-from splatpack.pipeline.adaptive_regions import Studied, memory_of, study_scene
+from splatpack.pipeline.adaptive import Encoding, choose_encoding, graded_report, recorded, target_of
+from splatpack.pipeline.adaptive_regions import Studied, memory_of
 from splatpack.pipeline.job import Job
 from splatpack.pipeline.lod_file import StoredBlock, TreeFile, store_block
-from splatpack.pipeline.lod_level import FEWEST_VIEWS, MOST_VIEWS, encode_level, fitted_level
+from splatpack.pipeline.lod_level import district_views, encode_level, fitted_level
 from splatpack.pipeline.lod_tree import Level, build_levels, count_of, store_leaves
-from splatpack.pipeline.refine import refine_encoding
 from splatpack.pipeline.reports import CompressReport
 from splatpack.pipeline.settings import CompressSettings
-from splatpack.render.renderer import Renderer
 from splatpack.runtime.outputs import Output
-from splatpack.runtime.threads import parallel_map
-from splatpack.scene import Splats
 from splatpack.source import Header, Source
 
 PREVIEW_BYTES = 100_000
@@ -46,7 +42,6 @@ _LEAST_LEVEL_BYTES = 400
 _DESCRIPTION_AND_INDEX = 3200
 """The most of them that comes before the end of the preview, beyond what its blocks are charged."""
 _INDEX_PAGES = 300
-_VIEW_SEED = 1 << 24
 _FITTING_STEPS, _REFINING_STEPS, _FEWEST_TO_FIT = 60, 300, 4000
 """The preview is the first impression, and is small in any scene, so it is always fitted, if briefly. Where
 it is smaller still, the whole file arrives soon after it."""
@@ -59,14 +54,6 @@ class LeafEncoder(SpkEncoder):
     def block_rows(self, region: Measured, price: float) -> list[np.ndarray]:
         rows = worth_keeping(region, price)
         return [rows[cell] for cell in split_cells(region.splats.positions.take(rows, axis=0))]
-
-    def encode(self, region: Measured, price: float) -> Encoded:
-        cells, encode = self.block_rows(region, price) or [np.empty(0, np.int64)], super().encode
-        decoded, rows, blocks = zip(
-            *parallel_map(lambda c: encode(region.take(c), price), cells), strict=True
-        )
-        rows = np.concatenate([cell[own] for cell, own in zip(cells, rows, strict=True)])
-        return Encoded(Splats.concatenate(decoded), rows, list(chain.from_iterable(blocks)))
 
     def size(self, payloads: Payloads) -> int:
         """Of a tree file with these leaves alone."""
@@ -83,21 +70,16 @@ def compress_adaptive_tree(
     source: Source, output: Output, job: Job, settings: CompressSettings
 ) -> CompressReport:
     target = target_of(settings)
-    recorded = {
-        "preset": "adaptive",
-        "quality": target.quality,
-        "size": target.size,
-        "refine": settings.refine,
-    }
-    flat, losses = start(source, settings.sh_degree, recorded, **(settings.options or {}))
-    regions, sample = study_scene(source, job, settings.cameras, losses.sh_degree)
-    best = find_encoding(job, LeafEncoder(flat.header), regions, sample, _leaf_target(target))
-    if settings.refine:
-        best = refine_encoding(job, best, _leaf_target(target), settings.refine_steps)
+    flat, losses = start(source, settings.sh_degree, recorded(settings), **(settings.options or {}))
+    best = choose_encoding(
+        source, job, LeafEncoder(flat.header), losses.sh_degree, settings, _leaf_target(target)
+    )
     encoder = best.result.encoder
     assert isinstance(encoder, LeafEncoder) and encoder.stage is not None
 
-    leaves, leaf_blocks, views = _leaves(job, encoder, best)
+    leaves, leaf_blocks = _leaves(job, encoder, best)
+    if target.size and best.grade and best.grade.psnr < math.inf and not leaves:
+        raise LimitError(f"{output.name}: {target.size:,} bytes are too few to hold any of the scene")
     leaf_size = job.once("Sizing", partial(encoder.size, best.result.payloads))
     budgets = _budgets(leaf_size, spk_size(*encoder.head, [], []), target.size)
     levels = build_levels(job, leaves, [round(budget / _BYTES_PER_SPLAT) for budget in budgets])
@@ -105,6 +87,7 @@ def compress_adaptive_tree(
     if preview < len(levels) and count_of(levels[preview]) >= _FEWEST_TO_FIT:
         steps = _REFINING_STEPS if settings.refine else _FITTING_STEPS
         levels[preview] = fitted_level(job, levels[preview], levels[preview - 1], settings.cameras, steps)
+    views = district_views(job, best.result.regions) if len(levels) > 1 else {}
     blocks, price = [leaf_blocks], best.price
     for level, finer, budget in zip(levels[1:], levels, budgets, strict=False):
         price *= (count_of(finer) / count_of(level)) ** 1.5
@@ -138,23 +121,15 @@ def _budgets(leaf_size: int, head_size: int, limit: int | None) -> list[int]:
     return [int(count * price) for count in counts if price > 0]
 
 
-def _leaves(
-    job: Job, encoder: LeafEncoder, best: Trial[Encoding]
-) -> tuple[Level, list[StoredBlock], dict[str, ViewSet]]:
-    """The leaves, their blocks, and views of each region by its path."""
-    encoding, name = best.result, job.unique_name("leaf")
-    task = partial(_cut_region, encoder, best.price, name)
-    cut = job.map("Cutting cells", task, encoding.regions, memory_of(encoding.regions))
-    leaves = [leaf for own, _ in cut for leaf in own]
+def _leaves(job: Job, encoder: LeafEncoder, best: Trial[Encoding]) -> tuple[Level, list[StoredBlock]]:
+    encoding = best.result
+    task = partial(_cut_region, encoder, best.price, job.unique_name("leaf"))
+    leaves = list(chain(*job.map("Cutting cells", task, encoding.regions, memory_of(encoding.regions))))
     pairs = zip(leaves, chain.from_iterable(encoding.payloads()), strict=True)
-    blocks = [store_block(job.store, f"{leaf.name} block", block) for leaf, block in pairs]
-    views = {studied.region.path: own for studied, (_, own) in zip(encoding.regions, cut, strict=True)}
-    return leaves, blocks, views
+    return leaves, [store_block(job.store, f"{leaf.name} block", block) for leaf, block in pairs]
 
 
-def _cut_region(encoder: LeafEncoder, price: float, name: str, studied: Studied) -> tuple[Level, ViewSet]:
+def _cut_region(encoder: LeafEncoder, price: float, name: str, studied: Studied) -> Level:
     measured = studied.measured()
     weights, cells = visibility(*measured, bool(studied.cameras)), encoder.block_rows(measured, price)
-    leaves = store_leaves(studied.store, name, studied.region, measured.splats, weights, cells)
-    count = max(FEWEST_VIEWS, round(MOST_VIEWS * studied.share))
-    return leaves, studied.views(Renderer(measured.splats, presorted=True), count, _VIEW_SEED)
+    return store_leaves(studied.store, name, studied.region, measured.splats, weights, cells)

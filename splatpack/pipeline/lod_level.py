@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from splatpack.optimize.refine import fit_splats
 from splatpack.optimize.search import Target, Trial, search
 from splatpack.optimize.views import ViewSet
 from splatpack.optimize.visibility import task_memory
+from splatpack.pipeline.adaptive_regions import Studied, memory_of
 from splatpack.pipeline.job import Job
 from splatpack.pipeline.lod_file import StoredBlock, store_block
 from splatpack.pipeline.lod_tree import Level, batches, count_of, load_splats
@@ -26,24 +28,35 @@ from splatpack.render.renderer import Renderer
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 
-FEWEST_VIEWS, MOST_VIEWS = 16, 160
+_FEWEST_VIEWS, _VIEW_SEED = 16, 1 << 24
 _SPLATS_PER_VIEW = 64
 _PICTURE_WIDTH = 320
 _LEAST_DIRECTION = 60
 """Of 255. A coarse splat is large, and will be seen from directions that no view has sampled."""
 
 
+def district_views(job: Job, regions: Sequence[Studied]) -> dict[str, ViewSet]:
+    """Views of each district at full detail, by its path.
+
+    Views planned for the coarse splats themselves would stand too far back, often behind the scene's walls.
+    """
+    districts = [list(own) for _, own in groupby(regions, lambda studied: studied.district.index)]
+    views = job.map("Planning views", _plan, [own[0] for own in districts], memory_of(regions))
+    paths = [os.path.commonprefix([studied.region.path for studied in own]) for own in districts]  # noqa: RUF071
+    return dict(zip(paths, views, strict=True))
+
+
+def _plan(studied: Studied) -> ViewSet:
+    return studied.views(Renderer(studied.measured().splats, presorted=True), studied.view_count, _VIEW_SEED)
+
+
 def encode_level(
     job: Job, stage: AdaptiveStage, level: Level, views: Mapping[str, ViewSet], budget: int, price: float
 ) -> Trial[list[StoredBlock]]:
-    """A block for each node, searching from `price`.
-
-    `views` are those of each region at full detail, by its path. Views planned for the coarse splats
-    themselves would stand too far back, often behind the walls of the scene.
-    """
+    """A block for each node, searching from `price`. `views` come from `district_views`."""
     tasks = batches(level, lambda node: node.count)
     memory = task_memory(job.source.header, max(map(count_of, tasks)))
-    with_views = [(nodes, _views_of(nodes, views, count_of(nodes) / count_of(level))) for nodes in tasks]
+    with_views = [(nodes, _views_of(nodes, views)) for nodes in tasks]
     job.map("Measuring a level", partial(_measure, job.store), with_views, memory)
 
     def attempt(price: float) -> Trial[list[StoredBlock]]:
@@ -77,17 +90,16 @@ def _rows_of(nodes: Level) -> list[np.ndarray]:
     return np.split(np.arange(count_of(nodes)), np.cumsum([node.count for node in nodes])[:-1])
 
 
-def _views_of(nodes: Level, views: Mapping[str, ViewSet], share: float) -> ViewSet:
-    """A spread of the views of the regions that these nodes cover, with weights that add up to `share`."""
+def _views_of(nodes: Level, views: Mapping[str, ViewSet]) -> ViewSet:
+    """Some of the views of the districts that these nodes reach into, made small, with the weight of all."""
     first, last = nodes[0].path, nodes[-1].path
     covered = [own for path, own in views.items() if first[: len(path)] <= path <= last + "2"]
-    pairs = [pair for own in covered for pair in zip(own.cameras, own.weights, strict=True)]
-    wanted = min(max(count_of(nodes) // _SPLATS_PER_VIEW, FEWEST_VIEWS), MOST_VIEWS)
-    cameras, weights = zip(
-        *(pairs[n] for n in np.random.default_rng(0).permutation(len(pairs))[:wanted]), strict=True
-    )
-    small = [camera.resized(min(camera.width, _PICTURE_WIDTH)) for camera in cameras]
-    return ViewSet(small, [share * weight / sum(weights) for weight in weights], len(small))
+    cameras = [camera for own in covered for camera in own.cameras]
+    weights = np.concatenate([own.weights for own in covered])
+    wanted = min(max(count_of(nodes) // _SPLATS_PER_VIEW, _FEWEST_VIEWS), 2 * len(covered[0].cameras))
+    chosen = np.random.default_rng(0).permutation(len(cameras))[:wanted]
+    small = [cameras[n].resized(min(cameras[n].width, _PICTURE_WIDTH)) for n in chosen]
+    return ViewSet(small, (weights[chosen] * len(cameras) / len(chosen)).tolist(), len(small))
 
 
 def _measure(store: Store, task: tuple[Level, ViewSet]) -> None:

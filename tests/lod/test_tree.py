@@ -6,6 +6,7 @@ import pytest
 
 import splatpack
 from splatpack import Camera, Codec, Hierarchy, LimitError, Metadata, OptionError
+from tests.edit.test_decimation import SPOILERS
 from tests.interop import peers
 from tests.lod.pictures import CAMERAS, psnr, with_far_outliers
 from tests.support import random_splats, run_cli, shared
@@ -85,8 +86,8 @@ def test_a_size_limit_holds_across_regions_on_any_thread_count(small_regions):
     data, report = packed(scene, size=50_000, threads=1)
     assert 47_500 < report.size <= 50_000 and len(check_tree(data)) == 3
     assert packed(scene, size=50_000, memory="300MB")[0] == data
-    with pytest.raises(LimitError, match="cannot be made smaller"):
-        packed(scene[:500], size=500)
+    with pytest.raises(LimitError, match=r"cannot be made smaller|too few"):
+        packed(scene[:500], size=200)
 
 
 def test_a_fixed_preset_keeps_every_splat_and_column(small_regions):
@@ -109,13 +110,40 @@ def test_a_lossless_tree_is_refused():
             packed(SCENE[:10], **options)
 
 
-@pytest.mark.parametrize("options", [{"quality": 30}, {"preset": "chunked", "sh": "codebook:16"}])
+@pytest.mark.parametrize("options", [{"size": 30_000}, {"preset": "chunked", "sh": "codebook:16"}])
 @pytest.mark.parametrize(("count", "spread"), [(0, 1), (1, 1), (255, 1), (256, 1), (257, 1), (1500, 0)])
 def test_tiny_and_pointlike_scenes(small_regions, count, spread, options):
     scene = random_splats(count, 1)
     counts = check_tree(packed(scene.replace(positions=scene.positions * spread), **options)[0])
     if "preset" in options:
         assert counts[-1] == count and len(counts) == 1 + (count > 1)
+
+
+@pytest.mark.parametrize("spoil", SPOILERS)
+def test_degenerate_splats_build_levels(spoil):
+    scene = random_splats(1200, 1)
+    SPOILERS[spoil](scene)
+    assert check_tree(packed(scene, preset="half")[0]) == [138, 1200]
+
+
+def test_refined_discs_stay_discs_at_every_level():
+    scene = splatpack.demo_scene(1500, 1)
+    discs = scene.replace(log_scales=scene.log_scales - [0, 0, np.inf], meta=Metadata("2dgs"))
+    data, report = packed(discs, quality=30, cameras=CAMERAS, refine_steps=5, sh_degree=0)
+    with Hierarchy(io.BytesIO(data)) as tree:
+        levels = [tree.read(level) for level in tree.levels]
+    assert len(levels) == 2 and all(np.isneginf(level.log_scales[:, 2]).all() for level in levels)
+    assert levels[0].sh_degree == 0 and report.psnr > 25
+
+
+def test_fitting_improves_the_preview(monkeypatch, small_regions):
+    scene, qualities = splatpack.demo_scene(2900, 0), []
+    monkeypatch.setattr("splatpack.pipeline.lod_adaptive._FITTING_STEPS", 20)
+    for fewest in 10**6, 1:
+        monkeypatch.setattr("splatpack.pipeline.lod_adaptive._FEWEST_TO_FIT", fewest)
+        with Hierarchy(io.BytesIO(packed(scene, size=40_000, cameras=CAMERAS)[0])) as tree:
+            qualities.append(psnr(scene, tree.read(tree.levels[-2])))
+    assert qualities[1] > qualities[0] + 0.1
 
 
 def test_far_outliers_barely_change_the_coarse_levels(half):
@@ -218,6 +246,12 @@ def test_streamed_sog_of_tiny_scenes(tmp_path, count):
     splatpack.compress(random_splats(count), tmp_path / "lod-meta.json", sh_degree=1)
     result = splatpack.read(tmp_path / "lod-meta.json")
     assert len(result) == count and (result.sh_degree == 1 or not count)
+
+
+def test_streamed_sog_refuses_a_target_that_it_would_ignore(tmp_path):
+    with pytest.raises(OptionError, match="--quality"):
+        splatpack.compress(SCENE, tmp_path / "lod-meta.json", quality=40)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow
