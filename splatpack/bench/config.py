@@ -209,6 +209,8 @@ def _own(entry: dict[str, Any], **common: Any) -> Trial:
             "preset, stages and order describe a fixed .spk codec; leave out format and compress"
         )
     options = options | entry.get("compress", {})
+    if "codec" in options:
+        Codec.from_json(options["codec"])
     if not isinstance(options.get("cameras", True), bool):
         raise OptionError("write cameras = true, and give the cameras themselves with --train-cameras")
     options = {key: value for key, value in options.items() if (key, value) != ("cameras", False)}

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from splatpack.bench.journal import Journal, fingerprint, save
+from splatpack.bench.journal import Journal, save
+from splatpack.bench.keys import fingerprint
 from splatpack.bench.results import BenchReport
 from splatpack.errors import OutputError
 from splatpack.runtime.locations import is_url

@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
-import inspect
 import json
 from pathlib import Path
-from types import CodeType
-from typing import Any
-
-import numpy as np
 
 from splatpack.bench.results import Row
 from splatpack.runtime.outputs import Output
@@ -44,34 +38,3 @@ class Journal:
 def save(path: Path, data: bytes) -> None:
     with Output(path, force=True) as output:
         output.file.write(data)
-
-
-def fingerprint(*parts: Any) -> str:
-    """A short key for JSON values, arrays, dataclasses, and the code of classes and functions."""
-    return hashlib.sha256(json.dumps(parts, default=_plain).encode()).hexdigest()[:20]
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, type):
-        own = [
-            base for base in value.__mro__ if base.__module__.split(".")[0] not in ("splatpack", "builtins")
-        ]
-        return [
-            [name, item] for base in own for name, item in vars(base).items() if not name.startswith("__")
-        ]
-    if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, value.co_consts]
-    if code := getattr(value, "__code__", None):
-        used = {name: value.__globals__.get(name) for name in code.co_names}
-        seen = [*used.values(), *(cell.cell_contents for cell in value.__closure__ or ())]
-        helpers = [inner.__code__ for item in seen if hasattr(inner := inspect.unwrap(item), "__code__")]
-        return [code, helpers, [item for item in seen if isinstance(item, int | float | str | np.ndarray)]]
-    if dataclasses.is_dataclass(value):
-        return vars(value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    if isinstance(value, property):
-        return value.fget
-    if isinstance(value, np.ndarray):
-        return hashlib.sha256(value.tobytes()).hexdigest()
-    return getattr(value, "__func__", None) or repr(value)

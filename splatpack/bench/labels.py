@@ -22,7 +22,8 @@ def label_curves(axes: Any, lines: Sequence[Any], names: Sequence[str], **style:
     scale = figure.dpi / 72
     curves = [axes.transData.transform(line.get_xydata()) / scale for line in lines]
     traces = [_trace(curve) for curve in curves]
-    frame, taken = axes.bbox.get_points() / scale, []
+    frame = axes.bbox.get_points() / scale
+    taken: list[np.ndarray] = []
     # Single points have the fewest places to choose from, and so choose first.
     for number in sorted(range(len(lines)), key=lambda number: len(curves[number])):
         line, curve = lines[number], curves[number]
@@ -32,7 +33,7 @@ def label_curves(axes: Any, lines: Sequence[Any], names: Sequence[str], **style:
         others = np.vstack([np.empty((0, 2)), *traces[:number], *traces[number + 1 :]])
         places = itertools.product(range(len(curve)), _GAPS, _DIRECTIONS)
         point, gap, direction = min(
-            places, key=lambda place: _cost(curve, *place, size, traces[number], others, taken, frame)
+            places, key=lambda place: _cost(curve, place, size, traces[number], others, taken, frame)
         )
         offset, box = _box(curve[point], gap, direction, size)
         taken.append(box)
@@ -66,15 +67,14 @@ def _box(point: np.ndarray, gap: float, direction: Any, size: np.ndarray) -> tup
 
 def _cost(
     curve: np.ndarray,
-    point: int,
-    gap: float,
-    direction: Any,
+    place: tuple[int, float, Any],
     size: np.ndarray,
     own: np.ndarray,
     others: np.ndarray,
     taken: list[np.ndarray],
     frame: np.ndarray,
 ) -> float:
+    point, gap, direction = place
     offset, box = _box(curve[point], gap, direction, size)
     leader = curve[point] + np.linspace(0.3, 1, 12)[:, None] * offset
     outside = np.any(box[0] < frame[0]) or np.any(box[1] > frame[1] + _CLEARANCE)

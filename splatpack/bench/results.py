@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
 
-from splatpack.bench.curves import Point, bd_rate
+from splatpack.bench.curves import Point, bd_rate, frontier
 from splatpack.errors import OptionError
 from splatpack.runtime.report import Report, Table, format_size
 
@@ -158,11 +158,12 @@ class BenchReport(Report):
         return Table([_cells(row) for row in self.rows_of(scene)], (scene, *_HEADINGS))
 
     def bd_table(self, scene: str) -> Table:
-        rows = [
-            (rate.codec, f"{rate.percent:+.1f}%", _times(rate.percent), _span(rate.low, rate.high))
-            for rate in self.bd_rates
-            if rate.scene == scene and rate.percent is not None
-        ]
+        curves, rows = self.curves(scene), []
+        for rate in (rate for rate in self.bd_rates if rate.scene == scene):
+            if rate.percent is not None:
+                rows.append((rate.codec, f"{rate.percent:+.1f}%", _times(rate.percent), _span(rate)))
+            elif len(frontier(curves[rate.codec])) > 1:
+                rows.append((rate.codec, "", "", "none in common"))
         return Table(rows, (f"against {self.anchor}", "BD-rate", "size", "PSNR"))
 
     def mean_table(self) -> Table:
@@ -219,8 +220,8 @@ def _times(percent: float) -> str:
     return f"{factor:.2f}x larger" if factor > 1 else f"{1 / max(factor, 1e-12):.2f}x smaller"
 
 
-def _span(low: float | None, high: float | None) -> str:
-    return f"at {low:.1f} dB" if low == high else f"{low:.1f} to {high:.1f} dB"
+def _span(rate: BdRate) -> str:
+    return f"at {rate.low:.1f} dB" if rate.low == rate.high else f"{rate.low:.1f} to {rate.high:.1f} dB"
 
 
 def _cells(row: Row) -> tuple[str, ...]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from splatpack import __version__
-from splatpack.bench.journal import fingerprint
+from splatpack.bench.keys import file_key, fingerprint
+from splatpack.edit.sources import MappedSource
 from splatpack.errors import OptionError
 from splatpack.formats.registry import split_ending, write_source
 from splatpack.pipeline.scenes import Scene, as_source, locate
@@ -40,9 +40,19 @@ class Subject:
         poses = {_pose(camera) for camera in self.training_cameras or ()}
         return sum(_pose(camera) in poses for camera in self.cameras or ())
 
-    def as_ply(self, spare: Path) -> Path:
-        """The scene's own file if that is a local, binary PLY; or else a copy written to `spare`."""
+    def as_ply(self, spare: Path, without: Collection[str] = ()) -> Path:
+        """The scene's own file if that is a local, binary PLY; or else a copy written to `spare`.
+
+        `without` names extra columns to leave out.
+        """
+
+        def stripped(block: Splats) -> Splats:
+            return block.replace(extras={k: v for k, v in block.extras.items() if k not in without})
+
         with as_source(self.scene) as source:
+            if any(name in source.header.extras for name in without):
+                write_source(spare, MappedSource(source, stripped))
+                return spare
             path = None if isinstance(self.scene, Splats | Source) else location_path(self.scene)
             plain = source.header.format == "ply" and source.header.details.get("encoding") != "ascii"
             if plain and path and path.endswith(".ply") and not is_url(path) and os.path.isfile(path):
@@ -51,9 +61,7 @@ class Subject:
         return spare
 
     def key(self, ply: Path, views: int) -> str:
-        with ply.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()
-        return fingerprint(__version__, content, self.cameras or views)
+        return fingerprint(__version__, file_key(ply), self.cameras or views)
 
 
 def find_subjects(scenes: Any, cameras: Any, training_cameras: Any) -> list[Subject]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.util
 import math
 import os
 import platform
@@ -14,16 +13,15 @@ from typing import Any
 from splatpack import __version__
 from splatpack.bench.config import PEERS_FILE, entry_trials, point_row, read_config
 from splatpack.bench.folder import STATE, claimed, emptied, publish, slug
-from splatpack.bench.journal import Journal, fingerprint
+from splatpack.bench.journal import Journal
 from splatpack.bench.judging import Judge
+from splatpack.bench.keys import file_key, fingerprint, trial_key
 from splatpack.bench.measuring import Conditions, measure
 from splatpack.bench.results import BenchReport, Row, SceneFacts
 from splatpack.bench.subjects import Subject, find_subjects
 from splatpack.bench.trials import DEFAULT_QUALITIES, Trial, built_in_trials, choose, for_degree
-from splatpack.codec.orders import ORDERS
-from splatpack.codec.registry import is_built_in, stage_class
 from splatpack.errors import OptionError
-from splatpack.formats.registry import get_format, open_source
+from splatpack.formats.registry import open_source
 from splatpack.pipeline.compare import GENERATED_VIEWS
 from splatpack.render.camera_files import save_cameras
 from splatpack.runtime.progress import note, task
@@ -153,26 +151,29 @@ class _Sweep:
     def run(self, subject: Subject) -> SceneFacts:
         work = emptied(self.folder / STATE / "work")
         subject = subject.with_views(self.views)
-        conditions, judge = self._conditions(subject, work), None
-        facts = conditions.scene
+        # A column that guides one codec must not be charged to the others, which would store it.
+        hints = {hint for trial in self.trials for hint in trial.hints}
+        plain, judge = self._conditions(subject, subject.as_ply(work / "source.ply", hints), work), None
+        hinted = dataclasses.replace(plain, ply=subject.as_ply(work / "hinted.ply")) if hints else plain
+        facts, hinted_key = plain.scene, file_key(hinted.ply) if hints else None
         trials = for_degree(self.trials, facts.sh_degree)
         with task(f"Sweeping {subject.name}", len(trials)) as advance:
             for trial in trials:
-                poses = subject.training_cameras if trial.needs_cameras else None
-                key = fingerprint(facts.key, poses, thread_count(), self.repeats, _inputs(trial))
+                aids = trial.needs_cameras and subject.training_cameras, trial.hints and hinted_key
+                key = fingerprint(facts.key, aids, thread_count(), self.repeats, trial_key(trial))
                 kept = self.folder / "files" / slug(f"{subject.name} {trial.codec} {trial.setting}")
                 row = self.journal.row(key)
                 if row and self._still_holds(row, trial) and (kept.exists() or not self.keep or not row.size):
                     self.reused += 1
                 else:
-                    judge = judge or self._judge(subject, conditions, work)
-                    row = self._measure(trial, conditions, judge, key, kept)
+                    judge = judge or self._judge(subject, plain, work)
+                    row = self._measure(trial, hinted if trial.hints else plain, judge, key, kept)
                 self.rows.append(dataclasses.replace(row, scene=subject.name, codec=trial.codec))
                 advance(1)
         return facts
 
-    def _conditions(self, subject: Subject, work: Path) -> Conditions:
-        ply, poses = subject.as_ply(work / "source.ply"), None
+    def _conditions(self, subject: Subject, ply: Path, work: Path) -> Conditions:
+        poses = None
         views = len(subject.cameras) if subject.cameras else self.views or GENERATED_VIEWS
         with open_source(ply) as source:
             numbers = source.header.count, source.header.sh_degree, ply.stat().st_size, views
@@ -205,20 +206,6 @@ class _Sweep:
         done = f"{format_size(row.size or 0)}, {row.psnr:.2f} dB" if row.status == "ok" else row.message
         note(f"{row.scene}, {trial.codec} {trial.setting}".rstrip() + f": {done}")
         return row
-
-
-def _inputs(trial: Trial) -> list[Any]:
-    """A trial with the code behind it, as far as that can be seen: named files, added stages and formats."""
-    words = (*trial.encode, *trial.decode)
-    files = [path for word in words if os.path.isfile(path := os.path.join(trial.folder or "", word))]
-    if trial.format and not (format := get_format(trial.format)).module.startswith("splatpack."):
-        files.append(getattr(importlib.util.find_spec(format.module), "origin", None) or "")
-    codec = trial.options.get("codec", {})
-    ids = [stage["id"] for stage in codec.get("stages", ())]
-    stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, filter(os.path.isfile, files))]
-    stages = [stage_class(name) for name in ids if not is_built_in(name)]
-    order = ORDERS[codec.get("order", "input")]
-    return [dataclasses.replace(trial, codec="", timeout=None), stamps, stages, order]
 
 
 def _machine() -> dict[str, Any]:

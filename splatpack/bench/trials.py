@@ -53,6 +53,10 @@ class Trial:
         words = (*self.encode, *self.decode)
         return self.options.get("cameras") is True or any("{cameras}" in word for word in words)
 
+    @property
+    def hints(self) -> tuple[str, ...]:
+        return Codec.from_json(self.options["codec"]).hints if "codec" in self.options else ()
+
 
 def own_trial(codec: str, setting: str, format: str, options: Mapping[str, Any], **more: Any) -> Trial:
     chosen = get_format(format)

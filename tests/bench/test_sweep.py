@@ -223,6 +223,14 @@ def test_only_training_cameras_reach_a_codec_and_overlap_is_noted(ply, tmp_path)
     assert "1 of the cameras that judge" in report.notes[0]
 
 
+def test_a_hint_for_one_codec_is_not_charged_to_the_others(ply, tmp_path):
+    scene = splatpack.read(ply).replace(extras={"worth": np.linspace(0, 1, 600)})
+    weighted = Codec.preset("half").using(sh={"id": "codebook", "sizes": [8], "weighted": "worth"})
+    codecs = {"copy": outside(), "weighted": weighted}
+    copy, row = splatpack.bench(scene, tmp_path, codecs=codecs, only=[*codecs], cameras=CAMERAS).rows
+    assert copy.size == ply.stat().st_size and row.status == "ok" and "extras" not in row.bits
+
+
 def test_mistakes_are_refused_before_any_work(ply, tmp_path):
     (tmp_path / "results.csv").write_text("mine")
     with pytest.raises(OutputError, match="already exists"):
