@@ -103,7 +103,7 @@ def _folded(change: int, bits: int) -> int:
 @kernel
 def _regroup(words: np.ndarray, delta: bool, codes: np.ndarray) -> None:
     """The low byte of each field, then the three high parts in one byte, which is the one that compresses."""
-    before = 0
+    before = np.int64(0)
     for i in range(len(words)):
         word = np.int64(words[i])
         x, y, z = word >> 21, word >> 11 & 1023, word & 2047
@@ -121,7 +121,7 @@ def _regroup(words: np.ndarray, delta: bool, codes: np.ndarray) -> None:
 
 @kernel
 def _ungroup(codes: np.ndarray, delta: bool, words: np.ndarray) -> None:
-    x = y = z = 0
+    x = y = z = np.int64(0)
     for i in range(len(codes)):
         code = np.int64(codes[i])
         a = code & 255 | (code >> 29) << 8

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -159,7 +160,7 @@ def _restore(codes: np.ndarray, steps: np.ndarray, bits: int, predict: int, valu
         return
     spare, previous = 64 - bits, np.zeros(len(steps), np.int64)
     for i in range(len(values)):
-        beside = 0
+        beside: Any = 0
         for j in range(len(steps)):
             code = np.int32(codes[i, j])
             change = beside + (code >> 1 ^ -(code & 1))

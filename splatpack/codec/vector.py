@@ -77,7 +77,8 @@ class Codebook(Stage):
         return tables
 
     def prepare(self) -> None:
-        self._entries, self._indexes = [], None
+        self._entries: list[np.ndarray] = []
+        self._indexes: list[Any] | None = None
         for level in range(len(self.sizes)):
             codes = expect(self.tables, f"entries{level}", np.uint32, None, self.width)
             step = expect(self.tables, f"step{level}", np.float32, 1)

@@ -185,7 +185,8 @@ def test_an_order_sees_whole_splats_and_must_keep_them_all(encode, monkeypatch):
     assert np.all(np.diff(stored("mine").sh_rest[:, 0, 0]) >= 0)
     grid, morton = stored("grid"), stored("morton")
     assert np.array_equal(np.sort(grid.opacities), np.sort(scene.opacities))
-    assert np.abs(np.diff(grid.sh_dc, axis=0)).mean() < 0.8 * np.abs(np.diff(morton.sh_dc, axis=0)).mean()
+    below = [np.abs(each.positions[30:] - each.positions[:-30]).mean() for each in (grid, morton)]
+    assert below[0] < 0.7 * below[1]
     with pytest.raises(OptionError, match="every row"):
         stored("lossy")
 
