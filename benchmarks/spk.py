@@ -60,16 +60,20 @@ def chunked_command(bench):
     return Race(compress, {"splat-transform to SPZ": peer}, input=bench.ply)
 
 
-@row("spk chunked: decompress, command", _SIZES, floors={LARGE: 2.0})
-def decompress_command(bench):
-    spk, spz = bench.converted("a.spk", preset="chunked"), bench.converted("a.spz")
-    ply = bench.folder / "a.ply"
-    peers = {
+def spz_decoders(bench, ply):
+    """The peers, each taking the scene from SPZ to `ply`."""
+    spz = bench.converted("a.spz")
+    return {
         "gsply from SPZ": bench.peer_python(_GSPLY, spz, ply, output=ply),
         "GaussForge from SPZ": bench.peer_python(_GAUSSFORGE, spz, ply, output=ply),
         "splat-transform from SPZ": bench.splat_transform(spz, ply, output=ply),
     }
-    return Race(bench.cli("decompress", spk, ply, output=ply), peers, input=spk)
+
+
+@row("spk chunked: decompress, command", _SIZES, floors={LARGE: 2.0})
+def decompress_command(bench):
+    spk, ply = bench.converted("a.spk", preset="chunked"), bench.folder / "a.ply"
+    return Race(bench.cli("decompress", spk, ply, output=ply), spz_decoders(bench, ply), input=spk)
 
 
 @row("spk chunked: size", (), ceilings={PLUSH: 3.9})

@@ -146,7 +146,7 @@ def _refill(coder: Coder, way: int, state: int) -> None:
 @helper
 def code_bits(coder: Coder, way: int, bits: int, number: int) -> int:
     """Code a number of up to 30 equally likely bits. `way` is `stream * WAYS` plus one of its states."""
-    result, done = np.int64(0), np.int64(0)
+    result = done = 0
     while done < bits:
         width = min(bits - done, _PRECISION)
         mask = (1 << width) - 1

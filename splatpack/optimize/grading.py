@@ -14,12 +14,13 @@ from splatpack.render.renderer import Renderer
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 
-_WEAK_LIKELY_DB, _WEAK_UNLIKELY_DB = 4.5, 7.0
+_WEAK_LIKELY_DB, _WEAK_UNLIKELY_DB = 5.0, 7.0
 """How far below the target a weak view of each kind may fall."""
 _MOST_RAISE_DB = 3.0
 """How far weak views may push the mean above the target."""
-_FLATTERY_DB = 0.3
-"""Held-out views come from the same generator as those that were measured, and real ones do not."""
+_FLATTERY_DB, _BLIND_FLATTERY_DB = 0.3, 1.0
+"""Taken off likely views, since they come from the same generator as those that were measured, and real ones
+do not. Without higher SH, that generator has less to go by."""
 _FULLNESS_POWER = 6
 """Photos of surroundings have no gaps, so a generated view with gaps is less like them, and counts less."""
 _LIKELY, _ORBIT, _CLOSE_UP, _BURIED = range(4)
@@ -37,6 +38,7 @@ class Exam:
     coverage: np.ndarray
     """The share of each picture that the splats fill."""
     kinds: np.ndarray
+    flattery: float
 
     @classmethod
     def of(cls, renderer: Renderer, views: ViewSet) -> Exam:
@@ -52,7 +54,8 @@ class Exam:
             return (frame.image.clip(0, 1) * 65535 + 0.5).astype(np.uint16), 1 - frame.transmittance.mean()
 
         pictures, coverage = zip(*parallel_map(shoot, range(len(kinds))), strict=True)
-        return cls(views, list(pictures), np.array(coverage, float), kinds)
+        flattery = _FLATTERY_DB if renderer.scene.sh_degree else _BLIND_FLATTERY_DB
+        return cls(views, list(pictures), np.array(coverage, float), kinds, flattery)
 
     def marks(self, decoded: Splats) -> Marks:
         renderer = Renderer(decoded, presorted=True)
@@ -63,6 +66,7 @@ class Exam:
             return mse(renderer.render(self.views.cameras[n]), picture * np.float32(1 / 65535))
 
         errors = np.array(parallel_map(error, range(len(self.pictures))))
+        errors[self.kinds == _LIKELY] *= 10 ** (self.flattery / 10)
         return Marks(errors, self.coverage, np.array(self.views.weights), self.kinds)
 
 
@@ -113,7 +117,7 @@ class Grade:
         mean = _fair_mean(errors[likely], realism) / np.average(coverage, weights=realism) ** surrounded
         if orbits.any():
             mean = max(mean, _fair_mean(errors[orbits], weights[orbits]))
-        psnr = decibels(mean) - _FLATTERY_DB
+        psnr = decibels(mean)
         weak = (decibels(_weak(errors[chosen])) for chosen in (likely, orbits | (kinds == _CLOSE_UP)))
         return cls(psnr, min(psnr, decibels(errors[likely].max())), *weak)
 

@@ -166,7 +166,7 @@ def _nearest_directions(ways: np.ndarray) -> np.ndarray:
 def spread_evenly(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """`count` indices drawn by their odds, at even steps, so that no stretch of them is missed by chance."""
     totals = odds.cumsum()
-    return np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1]) % len(odds)
+    return np.searchsorted(totals, (np.arange(count) + rng.random()) / max(count, 1) * totals[-1]) % len(odds)
 
 
 @kernel

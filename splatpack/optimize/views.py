@@ -91,7 +91,10 @@ class _Planner:
     def __init__(self, renderer: Renderer, seed: int, size: tuple[int, int], thinning: int = 1) -> None:
         self.rng, self.size, self.meta = np.random.default_rng(seed), size, renderer.scene.meta
         if not len(renderer.scene):
-            renderer = Renderer(Splats(*(np.zeros_like(a) for a in Splats.empty(1).arrays)))
+            stand_in = Splats.empty(1)
+            for array in stand_in.arrays:
+                array.fill(0)
+            renderer = Renderer(stand_in)
         self.vantage = Vantage(renderer, self.rng, thinning)
         self.up = np.array([0.0, -1.0, 0.0])
 
@@ -102,7 +105,7 @@ class _Planner:
             self.up = axes_matrix("RUB", self.meta.axes) @ [0.0, 1.0, 0.0]
         else:
             self.up = self.vantage.guess_up(eyes, targets)
-        chosen = spread_evenly(np.ones(len(eyes)), count - given, self.rng) if count > given else []
+        chosen = spread_evenly(np.ones(len(eyes)), count - given, self.rng)
         return self._near_poses(cameras or [], given) + self._cameras(eyes[chosen], targets[chosen])
 
     def unlikely(self, count: int) -> list[Camera]:

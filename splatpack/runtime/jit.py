@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import inspect
 import os
 import pickle
@@ -71,6 +72,9 @@ class Kernel:
     def _dispatcher(self, dispatcher: Any) -> Any:
         if not hasattr(dispatcher, "enable_caching"):  # NUMBA_DISABLE_JIT gives the function back.
             return dispatcher
+        # Numba would compile a helper afresh for each integer constant that it is called with.
+        template, plain = dispatcher.get_call_template, _numba().types.unliteral
+        dispatcher.get_call_template = lambda args, keywords: template(tuple(map(plain, args)), keywords)
         try:
             dispatcher.enable_caching()
         except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.
@@ -136,16 +140,24 @@ def _numba() -> Any:
     from numba.core.compiler_lock import global_compiler_lock
 
     class Announcer(event.Listener):
+        """Also pauses the garbage collector, which would take a seventh of the compiler's time."""
+
         announced = False
 
+        def __init__(self) -> None:
+            self.collecting: list[bool] = []
+
         def on_start(self, started: Any) -> None:
+            self.collecting.append(gc.isenabled())
+            gc.disable()
             module = started.data["dispatcher"].py_func.__module__ or ""
             if module.startswith("splatpack.") and not Announcer.announced:
                 Announcer.announced = True
                 note("Compiling for this CPU. This happens once; later runs start at once.")
 
         def on_end(self, ended: Any) -> None:
-            pass
+            if self.collecting and self.collecting.pop():
+                gc.enable()
 
     event.register("numba:compile", Announcer())
     _hold_across_fork(global_compiler_lock.acquire, global_compiler_lock.release)

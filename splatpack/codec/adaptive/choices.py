@@ -53,6 +53,8 @@ from splatpack.kernels.simd import (
 from splatpack.scene import SH_C0
 
 _COARSEST_SHAPE, _COARSEST_ANGLE, COARSEST_COLOUR = 0.5, 1.5, -1.0
+_MOST_STEP_BITS = 5.0
+_LEAST_WEIGHT = 600  # Of a direction, where the commonest has 255 squared.
 _SWEEPS = 3
 _SH_BIAS = 1.5  # Rounding towards zero errs the same way in neighbours, so it costs more than it seems to.
 BASE_COLOURS = goal.GOAL_WIDTH
@@ -122,20 +124,21 @@ def _weigh_directions(job: Job, lane: int, row: int) -> None:
         weight = faintest * faintest + np.float32(1)
         if cell < cells - 1:
             weight = np.float32(job.goals.directions[row, cell]) ** 2 - faintest * faintest
-            if weight < 600:
+            if weight < _LEAST_WEIGHT:
                 continue
         total += weight * job.products[cell, 0, 0]
         for at in range(0, size * width, LANES):
-            store(
-                metrics,
-                base + at,
-                load(metrics, base + at) + load(job.products, cell * size * width + at) * weight,
-            )
+            _add(metrics, base + at, load(job.products, cell * size * width + at) * weight)
     for k in range(size):
         mean = metrics[lane, 0, k] if k else np.float32(0)
         for at in range(0, width, LANES):
             place = base + k * width + at
             store(metrics, place, load(metrics, place) * (1 / total) - load(metrics, base + at) * mean)
+
+
+@exact_helper
+def _add(array: Any, offset: int, vector: Any) -> None:
+    store(array, offset, load(array, offset) + vector)
 
 
 @exact_helper
@@ -187,11 +190,8 @@ def aim(job: Job, slot: int, values: Any) -> Any:
         return _aimed(job, goal.POSITION_LEVEL) - size, broadcast(3.0)
     if slot in (TILT_STEP, TWIST_STEP):
         part = slot - TILT_STEP
-        level = where(
-            middle_value < thin_value,
-            _aimed(job, goal.NEEDLE_LEVELS + part),
-            _aimed(job, goal.DISC_LEVELS + part),
-        )
+        needle, disc = _aimed(job, goal.NEEDLE_LEVELS + part), _aimed(job, goal.DISC_LEVELS + part)
+        level = where(middle_value < thin_value, needle, disc)
         return clamp(level, FINEST_LEVEL, _COARSEST_ANGLE), broadcast(2.0 - part)
     level = clamp(_aimed(job, goal.COLOUR_LEVEL), FINEST_LEVEL, COARSEST_COLOUR)
     if slot == COLOUR_STEP:
@@ -222,7 +222,8 @@ def choose_numbers(
         rates = scratch(LANES)
         for lane in range(LANES):
             rates[lane] = _cost(bits, contexts[lane], np.int64(numbers[lane]))
-        cost += load(rates, 0)
+        # A step that has drifted stays so in the predictions after it, so its rare correction is worth more.
+        cost += minimum(load(rates, 0), _MOST_STEP_BITS if is_step else np.inf)
         best, least = where(cost < least, number, best), minimum(cost, least)
     store(numbers, 0, to_integers(best))
 
@@ -244,9 +245,7 @@ def choose_sh(
     for k in range(1, size):
         numbers[k - 1, lane], miss = 0, means[k - 1, lane] - job.colours[lane, channel, k]
         for at in range(0, width, LANES):
-            store(
-                metrics, slope + at, load(metrics, slope + at) + load(metrics, base + k * width + at) * miss
-            )
+            _add(metrics, slope + at, load(metrics, base + k * width + at) * miss)
     gain = np.float32(0)
     for _ in range(_SWEEPS):
         settled = True
@@ -268,7 +267,7 @@ def choose_sh(
                 numbers[k - 1, lane], settled, gain = best, False, gain - least
                 for at in range(0, width, LANES):
                     moved = load(metrics, base + k * width + at) * (np.float32(best - old) * step)
-                    store(metrics, slope + at, load(metrics, slope + at) + moved)
+                    _add(metrics, slope + at, moved)
         if settled:
             break
     if gain > 0:
@@ -278,9 +277,8 @@ def choose_sh(
     target = job.colours[lane, channel, 0]
     for k in range(1, size):
         numbers[k - 1, lane] *= gain > 0
-        target -= metrics[lane, 0, k] * (
-            means[k - 1, lane] + numbers[k - 1, lane] * step - job.colours[lane, channel, k]
-        )
+        decoded = means[k - 1, lane] + numbers[k - 1, lane] * step
+        target -= metrics[lane, 0, k] * (decoded - job.colours[lane, channel, k])
     job.aims[BASE_COLOURS + channel, lane] = target
 
 

@@ -89,11 +89,8 @@ def _code_angle(
     size = to_floats(row(state.sizes, 0))
     span = size - 0.5 if is_tilt else size
     nearest = floor(turns * span + 0.5)
-    store(
-        state.numbers,
-        0,
-        to_integers(minimum(nearest, size - 1.0) if is_tilt else where(nearest < size, nearest, 0.0)),
-    )
+    nearest = minimum(nearest, size - 1.0) if is_tilt else where(nearest < size, nearest, 0.0)
+    store(state.numbers, 0, to_integers(nearest))
     store(state.contexts, 0, kinds)
     code_ranged(coder, ROTATIONS, lanes, state.contexts[0], state.rungs[0], state.numbers[0])
     return to_floats(row(state.numbers, 0)) / span
@@ -116,13 +113,11 @@ def code_pole(coder: Coder, state: State, job: Job, lanes: int, spread: Any) -> 
     rings = logarithm2(power2(clamp(_LOG2_QUARTER_TURN - level, -30.0, 30.0)) + 0.5)
     coded = _code_angle(coder, state, lanes, kind + TILT_RANGES, rings, tilt * 4.0, True) * 0.25
     cos_tilt, sin_tilt = cos_sin(coded)
-    kind, around = (
-        to_integers(to_floats(kind) / 3.0) + BEARING_RANGES,
-        logarithm2(sin_tilt) + _LOG2_TURN - level,
+    kind = to_integers(to_floats(kind) / 3.0) + BEARING_RANGES
+    bearing = _code_angle(
+        coder, state, lanes, kind, logarithm2(sin_tilt) + _LOG2_TURN - level, bearing, False
     )
-    pole, side = tilted(
-        pole, side, cos_tilt, sin_tilt, _code_angle(coder, state, lanes, kind, around, bearing, False)
-    )
+    pole, side = tilted(pole, side, cos_tilt, sin_tilt, bearing)
     store(state.own, len(state.history) * LANES, pole + side)
     return coded * math.tau, tilt * math.tau
 
@@ -136,10 +131,8 @@ def code_twist(coder: Coder, state: State, job: Job, lanes: int, spread: Any) ->
         true = choose(needle, triple(job.aims, goal.THIN_AXIS), triple(job.aims, goal.LONG_AXIS))
         twist = _turns(dot(true, cross(pole, side)), dot(true, side)) * 2.0
         twist -= floor(twist)
-    kind, steps = (
-        bucket(power2(spread) * 9.0, TWISTS) + TWIST_RANGES,
-        _LOG2_HALF_TURN - row(state.own, TWIST_STEP),
-    )
+    kind = bucket(power2(spread) * 9.0, TWISTS) + TWIST_RANGES
+    steps = _LOG2_HALF_TURN - row(state.own, TWIST_STEP)
     coded = _code_angle(coder, state, lanes, kind, steps, twist, False)
     side = twisted(pole, side, coded * 0.5)
     long, thin = choose(needle, pole, side), choose(needle, side, pole)
@@ -158,17 +151,13 @@ def code_offsets(coder: Coder, state: State, job: Job, lanes: int) -> None:
             log_sides[axis * LANES + lane] = cells[6 + axis, lane]
         set_ranges(row(log_sides, axis) - level, state.rungs[axis], state.sizes[axis])
     for lane in range(lanes if coder.encoding else 0):
-        centre, sides = (
-            (cells[0, lane], cells[1, lane], cells[2, lane]),
-            (cells[3, lane], cells[4, lane], cells[5, lane]),
-        )
+        centre = cells[0, lane], cells[1, lane], cells[2, lane]
+        sides = cells[3, lane], cells[4, lane], cells[5, lane]
         choose_offsets(job, lane, centre, sides, state.sizes, state.numbers)
     normal, middle = triple(state.near, TENSOR), triple(state.near, PLACE)
     for axis in range(3):
-        height = dot(
-            normal,
-            (middle[0] - row(own, PLACE), middle[1] - row(own, PLACE + 1), middle[2] - row(own, PLACE + 2)),
-        )
+        place = triple(own, PLACE)
+        height = dot(normal, (middle[0] - place[0], middle[1] - place[1], middle[2] - place[2]))
         pull = height * normal[axis] * power2(clamp(-row(log_sides, axis), -100.0, 100.0))
         store(state.contexts, 0, bucket(pull * 5.0 + 2.5, 5) + OFFSET_RANGES)
         code_ranged(coder, POSITIONS, lanes, state.contexts[0], state.rungs[axis], state.numbers[axis])

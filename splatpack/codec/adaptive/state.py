@@ -109,13 +109,8 @@ def consult_neighbours(state: State, norms: Any, known: int, log_side: Any) -> N
     signal(state, norms, 2, logarithm2(total), row(state.near, VALUES + SIZE) - log_side)
     signal(state, norms, 4, norm, determinant)
     for slot in range(SLOTS):
-        signal(
-            state,
-            norms,
-            NEAR_SIGNAL[slot],
-            row(state.near, VALUES + slot),
-            sqrt(row(state.near, SURPRISES + slot)),
-        )
+        surprise = sqrt(row(state.near, SURPRISES + slot))
+        signal(state, norms, NEAR_SIGNAL[slot], row(state.near, VALUES + slot), surprise)
     for unit in range(HIDDEN):
         store(state.hidden, unit * LANES, broadcast(0.0))
 

@@ -70,12 +70,12 @@ def fit_stage(sample: Sample, price: float, sh_degree: int, flat: bool = False) 
     """A stage whose model suits splats like these, coded near this price."""
     sample = [(goals, rows) for goals, rows in sample if len(rows)]
     k = (sh_degree + 1) ** 2 - 1
-    tables = {
+    tables: dict[str, Any] = {
         "inputs": np.zeros((HIDDEN, SIGNALS), np.int8),
         "heads": np.zeros((SLOTS, 2, HEAD_WIDTH), np.int8),
-        "norms": np.tile(np.float16([0, 1]), (SIGNALS, 1)),
+        "norms": np.tile(np.array([0, 1], np.float16), (SIGNALS, 1)),
         "units": np.zeros(SLOTS, np.float16),
-        "sh": np.tile(np.float16([0.5, 0]), 3 * k),
+        "sh": np.tile(np.array([0.5, 0], np.float16), 3 * k),
         "basis": _colour_basis(sample, price, sh_degree),
         "weights": np.zeros((CONTEXTS, entropy.TOKENS), np.uint8),
     }
@@ -87,7 +87,7 @@ def fit_stage(sample: Sample, price: float, sh_degree: int, flat: bool = False) 
         weights[:_INPUT_WEIGHTS] = np.random.default_rng(0).normal(0, 0.08, _INPUT_WEIGHTS)
     # The second fit sees what the encoder chooses once it has real frequencies to go by.
     for second in (False, True):
-        record = np.concatenate(parallel_map(lambda run: stage.code(*run, price, True).record, sample))  # noqa: B023
+        record = _record(stage, sample, price)
         tables |= _fit_sh(record, k) | ({} if second else _fit_norms(record))
         tables |= _fit_network(record, tables, weights, _EPOCHS if second else _EPOCHS // 4)
         stage = recount(stage.bind(tables, sh_degree), sample, price)
@@ -95,10 +95,15 @@ def fit_stage(sample: Sample, price: float, sh_degree: int, flat: bool = False) 
     return recount(stage, sample, price)
 
 
+def _record(stage: AdaptiveStage, sample: Sample, price: float) -> np.ndarray:
+    return np.concatenate(parallel_map(lambda run: stage.code(*run, price, record=True).record, sample))
+
+
 def recount(stage: AdaptiveStage, sample: Sample, price: float) -> AdaptiveStage:
     """The same model, with the frequencies that it meets at this price."""
     counts = parallel_map(lambda run: entropy.count_log(stage.code(*run, price).coder), sample)
-    return stage.bind(stage.tables | {"weights": entropy.weights_from_counts(sum(counts))}, stage.sh_degree)
+    weights = entropy.weights_from_counts(np.sum(counts, axis=0))
+    return stage.bind(stage.tables | {"weights": weights}, stage.sh_degree)
 
 
 def _colour_basis(sample: Sample, price: float, degree: int) -> np.ndarray:
@@ -153,35 +158,24 @@ def _fit_network(
     """Adam, from `weights` and in place, on the code length under a distribution with exponential tails."""
     norms, units = tables["norms"].astype(np.float32), tables["units"].astype(np.float32)[:, None]
     data = aligned_zeros((len(record), SH_RECORD, LANES))
-    data[:, :SIGNALS] = ((record[:, :SIGNALS] - norms[:, :1]) * norms[:, 1:]).clip(
-        -SIGNAL_LIMIT, SIGNAL_LIMIT
-    )
+    signals = (record[:, :SIGNALS] - norms[:, :1]) * norms[:, 1:]
+    data[:, :SIGNALS] = signals.clip(-SIGNAL_LIMIT, SIGNAL_LIMIT)
     data[:, DEPARTURES:LEVELS] = record[:, DEPARTURES:LEVELS] / np.exp2(units)
     # A spread far below the step saves nothing more. For SH, what is fitted was quantised already.
     blur = np.where(SLOT_STREAM == SH, 0.03, 0.15).astype(np.float32)[:, None]
     data[:, LEVELS:] = np.square(blur * np.exp2(record[:, LEVELS:SH_RECORD] - units))
     rng, steps = np.random.default_rng(0), max(epochs * len(data) // _BATCH, 12 * epochs)
-    batches = np.resize(rng.permutation(len(data)), (steps, _BATCH))
+    batches = rng.permutation(np.resize(rng.permutation(len(data)), steps * _BATCH)).reshape(steps, _BATCH)
     slopes, moments = np.zeros_like(weights), np.zeros((2, _WEIGHTS), np.float32)
     work = aligned_zeros((_BATCH, SLOTS + 1, _LAYER)), aligned_zeros((_BATCH, SLOTS, 2, LANES))
-    _train(
-        data,
-        rng.permutation(batches.ravel()).reshape(steps, -1),
-        weights,
-        slopes,
-        moments,
-        *_layers(weights),
-        *_layers(slopes),
-        *work,
-    )
+    _train(data, batches, weights, slopes, moments, *_layers(weights), *_layers(slopes), *work)
     inputs, heads = _layers(np.rint(weights / WEIGHT_UNIT).astype(np.int8))
     return {"inputs": inputs, "heads": heads}
 
 
 def _layers(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return weights[:_INPUT_WEIGHTS].reshape(HIDDEN, SIGNALS), weights[_INPUT_WEIGHTS:].reshape(
-        SLOTS, 2, HEAD_WIDTH
-    )
+    inputs, heads = np.split(weights, [_INPUT_WEIGHTS])
+    return inputs.reshape(HIDDEN, SIGNALS), heads.reshape(SLOTS, 2, HEAD_WIDTH)
 
 
 @exact_helper

@@ -62,7 +62,7 @@ def _walk(coder: Coder, halves: Any, nodes: Any, centres: Any, points: Any, rows
     top = 0
     while top >= 0:
         start, count, depth, past = nodes[top, 0], nodes[top, 1], nodes[top, 2], nodes[top, 3]
-        axis, symbol, shift, first = depth % 3, np.int64(0), 0, 0
+        axis, symbol, shift, first = depth % 3, 0, 0, 0
         plane, half = centres[top, axis], halves[depth // 3]
         # The half nearer to the last leaf comes first. The half that is counted adjoins the old sibling.
         high_first = start > 0 and cells[start - 1, axis] >= plane

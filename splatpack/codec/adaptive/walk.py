@@ -23,6 +23,7 @@ from splatpack.codec.adaptive.layout import (
     FINEST_LEVEL,
     FIXED,
     FLAG_CONTEXTS,
+    GREEN,
     HIGHER,
     LARGEST_VALUE,
     LUMA,
@@ -32,6 +33,7 @@ from splatpack.codec.adaptive.layout import (
     MIDDLE_FLOOR,
     MIDDLE_LEAST,
     OPPONENT,
+    ORANGE,
     OWN_SIGNAL,
     PLACE,
     SIGNALS,
@@ -136,10 +138,8 @@ def _enter_cells(state: State, cells: Any, exponent: int, turn: int, rounds: int
         for axis in range(3):
             power = exponent - (depth + 2 - axis) // 3
             state.own[PLACE + axis, n] = state.cells[axis, n] = cells[splat, axis]
-            state.cells[3 + axis, n], state.cells[6 + axis, n] = (
-                np.int64((power + 1023) << 52).view(np.float64),
-                power,
-            )
+            state.cells[3 + axis, n] = np.int64((power + 1023) << 52).view(np.float64)
+            state.cells[6 + axis, n] = power
     return row(log_side, 0)
 
 
@@ -155,17 +155,12 @@ def _emit(state: State, basis: Any, out: Any, turn: int, rounds: int, lanes: int
     store(staged, 0, (long * ln2, middle * ln2, thin * ln2, log2(alpha / (1.0 - alpha)) * ln2))
     store(staged, 4 * LANES, quaternion(triple(own, len(state.history)), triple(own, len(state.history) + 3)))
     for k in range(size):
-        luma, orange, green = (
-            row(own, LUMA) * basis[k, 0],
-            row(own, LUMA + 2) * basis[k, 0],
-            row(own, LUMA + 4) * basis[k, 0],
-        )
+        weight = basis[k, 0]
+        luma, orange, green = row(own, LUMA) * weight, row(own, ORANGE) * weight, row(own, GREEN) * weight
         for j in range(size - 1):
             weight = basis[k, j + 1]
-            luma, orange = (
-                luma + row(own, HIGHER + j) * weight,
-                orange + row(own, HIGHER + size - 1 + j) * weight,
-            )
+            luma += row(own, HIGHER + j) * weight
+            orange += row(own, HIGHER + size - 1 + j) * weight
             green += row(own, HIGHER + 2 * (size - 1) + j) * weight
         for channel in range(3):
             colour = (
@@ -206,9 +201,7 @@ def walk(coder: Coder, network: Network, state: State, job: Job, cells: Any, exp
             fetch_goals(job, n, job.rows[min(n * rounds + turn, len(cells) - 1)])
         consult_neighbours(state, network.norms, turn, _enter_cells(state, cells, exponent, turn, rounds))
         for slot in range(SLOTS):
-            mean, spread = predict(
-                network.inputs, network.heads, slot, state.signals, state.hidden, np.int64(0), np.int64(0)
-            )
+            mean, spread = predict(network.inputs, network.heads, slot, state.signals, state.hidden, 0, 0)
             if coder.encoding and slot == COLOUR_STEP:
                 inherit_errors(state, job, turn)
             near, source, unit = row(state.near, slot), SLOT_STEP[slot], broadcast(network.units[slot])

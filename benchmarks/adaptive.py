@@ -1,0 +1,103 @@
+"""The adaptive preset: its speed, and its size beside the peers' at equal PSNR by the outside judge."""
+
+import subprocess
+import sys
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+import splatpack
+from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Figure, Race, row, shared
+from benchmarks.spk import spz_decoders
+
+_SIZES = (SMALL, PLUSH, LARGE)
+_QUALITIES = {"plush": (35, 39, 43.5), "tree": (33, 37), "plant": (42,)}
+_PEERS = {
+    "plush": {"SOG 4,096": (3_080_964, 39.54), "SOG 16,384": (3_579_879, 42.59), "SPZ": (4_993_992, 36.09)},
+    "tree": {"SOG 4,096": (3_563_413, 33.63), "SOG 16,384": (4_046_923, 35.45)},
+}
+"""Bytes and dB of splat-transform's files, by the shared `peers.py`."""
+
+
+@row("adaptive: compress, command", _SIZES, floors={LARGE: 1 / 3}, ceilings={PLUSH: 12}, memory={LARGE: 2e9})
+def compress_command(bench):
+    ours, theirs = bench.folder / "a.spk", bench.folder / "a.spz"
+    peer = bench.splat_transform(bench.ply, theirs, output=theirs)
+    return Race(bench.cli("compress", bench.ply, ours, output=ours), {"splat-transform to SPZ": peer})
+
+
+@row("adaptive: compress, call", (SMALL, PLUSH), ceilings={SHORT: 60})
+def compress_call(bench):
+    ours = bench.folder / "a.spk"
+    return Race(Call(lambda: splatpack.compress(bench.ply, ours), ours))
+
+
+@cache
+def _compressed(ply):
+    with tempfile.TemporaryDirectory() as folder:
+        splatpack.compress(ply, path := Path(folder, "a.spk"))
+        return path.read_bytes()
+
+
+def _spk(bench):
+    (path := bench.folder / "a.spk").write_bytes(_compressed(bench.ply))
+    return path
+
+
+@row("adaptive: decompress, command", _SIZES, floors={PLUSH: 2.0, LARGE: 2.0})
+def decompress_command(bench):
+    spk, ply = _spk(bench), bench.folder / "a.ply"
+    return Race(bench.cli("decompress", spk, ply, output=ply), spz_decoders(bench, ply), input=spk)
+
+
+@row("adaptive: read, call", _SIZES, floors={PLUSH: 2.0, LARGE: 2.0})
+def read_call(bench):
+    code = (
+        "import sys, timeit, gsply; print(min(timeit.repeat(lambda: gsply.read_spz(sys.argv[1]), number=1)))"
+    )
+    spk, peer = _spk(bench), bench.peer_python(code, bench.converted("a.spz"), self_timed=True)
+    return Race(lambda: splatpack.read(spk), {"gsply from SPZ": peer})
+
+
+@cache
+def _curve(name, with_cameras):
+    """The judge's dB, and bytes, at each quality."""
+    scenes, points = shared(f"scenes/{name}"), []
+    cameras = scenes / "cameras.json" if with_cameras else None
+    for quality in _QUALITIES[name]:
+        with tempfile.TemporaryDirectory() as folder:
+            source, spk, decoded = (Path(folder, file) for file in ("source.ply", "a.spk", "decoded.ply"))
+            splatpack.convert(scenes / ("plant.splat" if name == "plant" else "scene.ply"), source)
+            size = splatpack.compress(source, spk, quality=quality, cameras=cameras).size
+            splatpack.decompress(spk, decoded)
+            judge = [sys.executable, shared("tools/judge.py"), source, decoded, scenes / "test-cameras.json"]
+            points.append((float(subprocess.check_output(judge)), size))
+    return points
+
+
+def _smaller(name, with_cameras, peer, bench):
+    points, (size, psnr) = _curve(name, with_cameras), _PEERS[name][peer]
+    found, sizes = np.transpose(points)
+    ours = np.exp(np.interp(psnr, found, np.log(sizes), right=np.inf))
+    return Figure(size / ours, "x", {f"{size:,} bytes": f"{found:.2f} dB" for found, size in points})
+
+
+for name, with_cameras, against_sog in (("plush", False, 2.5), ("plush", True, 3.0), ("tree", False, 1.8)):
+    for peer in _PEERS[name]:
+        title = f"adaptive size: {name}{' with cameras' * with_cameras}, smaller than {peer}"
+        floor = 2 * against_sog if peer == "SPZ" else against_sog
+        row(title, (), {PLUSH: floor})(partial(_smaller, name, with_cameras, peer))
+
+
+@row("adaptive size: plant", (), ceilings={PLUSH: 0.5})
+def plant(bench):
+    [(psnr, size)] = _curve("plant", False)
+    return Figure(size / 1e6, "MB", {"dB": psnr})
+
+
+@row("adaptive size: what the default costs against plush's photos", (), ceilings={PLUSH: 0.2})
+def photos(bench):
+    cameras, folder = shared("scenes/plush/test-cameras.json"), shared("scenes/plush/photos")
+    return Figure(splatpack.compare(bench.ply, _spk(bench), cameras, photos=folder).photos.cost, "dB")
