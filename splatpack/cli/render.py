@@ -51,7 +51,7 @@ def command(
     """Draw a picture of a scene, or a turntable. It finds the subject, and which way is up."""
     from splatpack.pipeline.pictures import Framing, draw
 
-    framing = Framing(_parse_size(size), azimuth, elevation, zoom, _parse_up(up), sweep)
+    framing = Framing(_parse_size(size), azimuth, elevation, zoom, parse_up(up), sweep)
     looks: dict[str, Any] = {"background": parse_background(background), "transparent": transparent}
     return draw(scene, output, cameras, view=view, framing=framing, frames=frames, force=force, **looks)
 
@@ -83,7 +83,7 @@ def _parse_size(text: str | None) -> tuple[int, int | None] | None:
     return int(match[1]), int(match[2]) if match[2] else None
 
 
-def _parse_up(text: str | None) -> tuple[float, ...] | None:
+def parse_up(text: str | None) -> tuple[float, ...] | None:
     if text is None:
         return None
     if match := re.fullmatch(r"([+-]?)([xyz])", text.lower()):

@@ -94,6 +94,21 @@ def store(typing: Any, array: Any, offset: Any, values: Any) -> Any:
 
 
 @intrinsic
+def store_first(typing: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
+    """Write a float vector's first `count` lanes, and leave the memory after them untouched."""
+    v = _llvm()
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        limit = v.spread(context, builder, args[2], count, v.INTS)
+        mask = builder.icmp_signed("<", v.constant(v.INTS, list(range(LANES))), limit)
+        pointer = builder.bitcast(v.address(context, builder, signature, args), v.FLOATS.llvm.as_pointer())
+        v.call(builder, "llvm.masked.store.v16f32.p0", v.ir.VoidType(), args[3], pointer, v.I32(4), mask)
+        return context.get_dummy_value()
+
+    return v.types.none(array, offset, count, vector), emit
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Start to fetch the cache line of `array.flat[offset]`. Harmless past the array's end."""
     v = _llvm()

@@ -96,11 +96,11 @@ class Frame:
         radians about each of the splat's own axes (3); log alpha; the colour seen from here (3). Then the
         sums over pixels of the blend weight and of its square, and a zero. `chain_rule` names them.
         """
-        return self._local_gradients(d_image, d_transmittance)[: len(self.drawn_rows)]
+        return self.padded_gradients(d_image, d_transmittance)[: len(self.drawn_rows)]
 
     def backward(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> Gradients:
         """Gradients of a loss by every parameter, from its gradients by `image` and `transmittance`."""
-        rows, table, indices = self._local_gradients(d_image, d_transmittance), self._table, self.indices
+        rows, table, indices = self.padded_gradients(d_image, d_transmittance), self._table, self.indices
         count, width = len(indices), 3 * table.sh_rest.shape[2]
         d_sh_rest = np.empty(count * width, np.float32)
 
@@ -115,7 +115,8 @@ class Frame:
         sh_rest = d_sh_rest.reshape(count, 3, width // 3)
         return Gradients(indices, positions, log_scales, rotations, opacities[:, 0], sh_dc, sh_rest)
 
-    def _local_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None) -> np.ndarray:
+    def padded_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None) -> np.ndarray:
+        """`local_gradients` with rows of no meaning up to a multiple of 16, for vectorised kernels."""
         rows, table_rows = self._moments(d_image, d_transmittance), self.table_rows
 
         def convert(start: int, stop: int) -> None:
