@@ -25,7 +25,7 @@ from splatpack.source import Header, Source
 _WORTH_BITS = 20.0
 """A splat stays if removing it alone would cost this many bits' worth of error. It takes several times as
 many to store, but the errors of neighbours that go together add up faster than their squares."""
-_BLOCK_SPLATS = 1 << 15
+_BLOCK_SPLATS = 1 << 14
 _RUN_SPLATS, _TRAINING_SPLATS = 4096, 48_000
 
 
