@@ -1,5 +1,6 @@
 """The page, in Chromium with software WebGL."""
 
+import io
 import json
 from contextlib import ExitStack
 
@@ -221,8 +222,9 @@ def test_the_camera_chooses_what_is_fetched(new_tab, serve, tree_file, stack):
     tree, tab = stack.enter_context(splatpack.Hierarchy(tree_file)), new_tab()
     tab.open(serve(tree_file) + "#detail=1000")
     home, (root,) = tab.pose(), tree.levels[0].blocks
-    assert tab.ranges == [range(1 << 16)] and tab.run("v.firstFrameBytes") == 1 << 16
-    assert tab.likeness(tree.read(tree.levels[0])) > 33, "the first frame shows the root"
+    assert tab.ranges == [range(100_000)] and tab.run("v.firstFrameBytes") == 100_000
+    preview = splatpack.read(io.BytesIO(tree_file.read_bytes()[:100_000]), partial=True)
+    assert tab.run("v.streams[0].drawnCount") == len(preview) and tab.likeness(preview) > 36
 
     low, high = tree.index["bounds"][root].astype(float)
     middle, side = (low + high) / 2, np.array([(high - low)[0], 0, 0])
@@ -296,7 +298,7 @@ def test_damage_is_shown_beside_what_is_left_and_can_be_retried(new_tab, host, a
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kept", "cause", "draws"),
-    [(None, "the server answered 404", False), (2, "not a .spk file", False), (100_000, "cut short", True)],
+    [(None, "the server answered 404", False), (2, "not a .spk file", False), (60_000, "cut short", True)],
 )
 def test_a_missing_or_cut_file_is_reported(new_tab, host, assets, tree_file, tmp_path, kept, cause, draws):
     splatpack.view(tree_file, export=tmp_path, assets=assets)

@@ -1,6 +1,7 @@
 // A file on a web server, read by range.
 
-const HEAD_BYTES = 1 << 16;
+/** The first request. `compress --lod` fits a preview of the whole scene into this much. */
+export const HEAD_BYTES = 100_000;
 const RETRY_MILLISECONDS = [300, 1500];
 
 class Refusal extends Error {}
@@ -29,7 +30,6 @@ export class RemoteFile {
     return joined([known, this.ignoresRange ? rest.subarray(offset + known.length, offset + length) : rest]);
   }
 
-  /** The small records at the start of a file, and often its first block, all come in one request. */
   #fetchHead() {
     return (this.#head ??= this.#fetch(0, HEAD_BYTES).catch((error) => {
       this.#head = null;

@@ -93,7 +93,7 @@ export class Stage {
     this.#app.renderNextFrame = true;
   }
 
-  /** The point of the scene under a place on the canvas, given in shares of its sides; null if there is none. */
+  /** The point of the scene under a place on the canvas, given in shares of its sides, or null. */
   pick(pose, x, y) {
     return this.panes.findLast((pane) => pane.window[0] <= x)?.pick(pose, x, y) ?? null;
   }
@@ -102,7 +102,7 @@ export class Stage {
 class Pane {
   /** Whether any splats have reached the screen. */
   hasDrawn = false;
-  /** Pixels of the picture that the camera takes, and the shares of the canvas's width between which it shows. */
+  /** Pixels of the camera's picture, and the shares of the canvas's width between which it shows. */
   size = [1, 1];
   window = [0, 1];
   #viewport = [0, 1];

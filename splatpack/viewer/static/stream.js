@@ -1,7 +1,7 @@
 // Streams one file: fetches what the view needs, keeps it for a while, and says what to draw.
 
 import { chooseCut, chooseRoots, drawable, measurer } from "./cut.js";
-import { RemoteFile } from "./remote.js";
+import { HEAD_BYTES, RemoteFile } from "./remote.js";
 import { SpkReader } from "./spk/reader.js";
 import { subtract } from "./vectors.js";
 import { WORKERS, Workers } from "./workers.js";
@@ -130,7 +130,7 @@ export class Stream {
           factor: this.#frame.factor,
         };
         this.#workers = new Workers({ description, tables: tables.slice(), zstd: zstd.url, ...place });
-        if (description.tree) this.#load(this.#roots());
+        if (description.tree) await this.#loadPreview();
       }
     } catch (error) {
       this.#hasHeadFailed = true;
@@ -138,6 +138,19 @@ export class Stream {
     }
     this.#isReadingHead = false;
     this.isStale = true;
+  }
+
+  /** The roots, and whatever else came with the first request, whether or not the view needs it. */
+  async #loadPreview() {
+    const { reader } = this;
+    const end = (block) => block.offset + block.size;
+    for (let next = 0; ; await reader.readPage()) {
+      for (const block of reader.blocks.slice(next)) {
+        if (!block.parent || end(block) <= HEAD_BYTES) this.#load([block]);
+      }
+      next = reader.blocks.length;
+      if (reader.hasWholeIndex || !next || end(reader.blocks.at(-1)) >= HEAD_BYTES) return;
+    }
   }
 
   async #load(family) {
