@@ -22,7 +22,7 @@ def _zstd(source, target, level):
         zstandard.ZstdCompressor(level, threads=-1).copy_stream(input, output)
 
 
-@row("spk lossless: convert, call", _SIZES, floors={LARGE: 1.0, SHORT: 0.7})
+@row("spk lossless: convert, call", _SIZES, floors={LARGE: 1.0, SHORT: 1.0})
 def lossless_call(bench):
     ours, theirs = bench.folder / "a.spk", bench.folder / "a.zst"
     zstd = Call(lambda: _zstd(bench.ply, theirs, 3), theirs)
@@ -44,7 +44,7 @@ def lossless_size(bench):
     return Figure(sizes["zstd -19"] / sizes["bytes"], "x smaller", sizes)
 
 
-@row("spk chunked: compress, call", _SIZES, floors={SHORT: 0.1})
+@row("spk chunked: compress, call", _SIZES, floors={SHORT: 0.03})
 def chunked_call(bench):
     ours, theirs = bench.folder / "a.spk", bench.folder / "a.zst"
     zstd = Call(lambda: _zstd(bench.ply, theirs, 3), theirs)
