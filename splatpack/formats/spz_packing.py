@@ -24,18 +24,29 @@ Part = Callable[[], dict[str, np.ndarray]]
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _LAST_DEFLATE_BLOCK = b"\x03\0"
 _MAX_ZSTD_THREADS = 8
+_MOST_PARSED_SH = 1 << 24
 
 
 def write_zstd(
-    file: IO[bytes], head: bytes, raw_sizes: dict[str, int], parts: Iterable[Part], level: int | None
+    file: IO[bytes],
+    head: bytes,
+    raw_sizes: dict[str, int],
+    parts: Iterable[Part],
+    level: int | None,
+    tight: bool,
 ) -> dict[str, int]:
     """Version 4, after its header and extensions in `head`. Gives each stream's size."""
     with ExitStack() as stack:
         spools = {name: stack.enter_context(scratch_file()) for name in raw_sizes}
-        packers = {name: _zstd_packer(name, size, level) for name, size in raw_sizes.items()}
+        make = _TightPacker if tight else _zstd_packer
+        packers = {name: make(name, size, level) for name, size in raw_sizes.items()}
+
+        def pack(streams: dict[str, np.ndarray], name: str) -> None:
+            spools[name].write(packers[name].compress(streams[name].data))
+
         for streams in imap(lambda part: part(), parts):
-            for name, packer in packers.items():
-                spools[name].write(packer.compress(streams[name].data))
+            # A fast packer has zstd's own threads. SH, the last stream, takes longest.
+            list(imap(partial(pack, streams), reversed(packers), ahead=len(packers) if tight else 1))
         for name, packer in packers.items():
             spools[name].write(packer.flush())
         file.write(
@@ -60,6 +71,27 @@ def _zstd_packer(stream: str, size: int, level: int | None) -> Any:
         level, source_size=size, threads=threads, write_checksum=True, **tuning
     )
     return zstandard.ZstdCompressor(compression_params=settings).compressobj(size)
+
+
+class _TightPacker:
+    """Parses for the fewest bits, and gives each part entropy codes of its own."""
+
+    def __init__(self, stream: str, size: int, level: int | None) -> None:
+        import zstandard
+
+        tuning = {"min_match": 3, "window_log": 18, "chain_log": 18, "hash_log": 18, "search_log": 3}
+        if stream == "sh":
+            tuning = {"window_log": 23, "chain_log": 22, "hash_log": 21}
+            if level is None and size > _MOST_PARSED_SH:  # Twenty times as fast, for a hundredth of the file.
+                level, tuning["min_match"] = 12, 7
+        settings = zstandard.ZstdCompressionParameters.from_level(
+            level or 19, source_size=size, write_checksum=True, **tuning
+        )
+        self._packer = zstandard.ZstdCompressor(compression_params=settings).compressobj(size)
+        self._end_block, self.flush = zstandard.COMPRESSOBJ_FLUSH_BLOCK, self._packer.flush
+
+    def compress(self, part: memoryview) -> bytes:
+        return self._packer.compress(part) + self.flush(self._end_block)
 
 
 def write_gzip(

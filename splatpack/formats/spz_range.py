@@ -27,10 +27,10 @@ def choose_fractional_bits(
         tolerance = min(position_tolerance(log_scales), 0.5)
         needed = min(math.ceil(-math.log2(max(tolerance, 1e-9))), 21)
         bits = USUAL_FRACTIONAL_BITS if needed <= USUAL_FRACTIONAL_BITS else needed + 2
-        if needed > USUAL_FRACTIONAL_BITS and _bits_that_reach(bulk) >= USUAL_FRACTIONAL_BITS:
-            needed = min(needed, _bits_that_reach(bulk))
-        bits = max(needed, min(bits, _bits_that_reach(losses.reach)))
-    if bits > _bits_that_reach(bulk):
+        if needed > USUAL_FRACTIONAL_BITS and bits_that_reach(bulk) >= USUAL_FRACTIONAL_BITS:
+            needed = min(needed, bits_that_reach(bulk))
+        bits = max(needed, min(bits, bits_that_reach(losses.reach)))
+    if bits > bits_that_reach(bulk):
         raise losses.too_far(bulk)
     if asked is None and bits < USUAL_FRACTIONAL_BITS:
         return bits, [
@@ -40,15 +40,25 @@ def choose_fractional_bits(
 
 
 def draw_in(positions: np.ndarray, log_scales: np.ndarray, fractional_bits: int, losses: Losses) -> None:
-    """Move splats that are out of range to its edge, in place, shrunk to look the same from the origin."""
+    """`pull_in`, with a count of the splats moved."""
     limit = FIXED_MAX * 2.0**-fractional_bits
     if losses.reach > limit:
-        excess = np.maximum(np.abs(positions).max(axis=1, keepdims=True) / np.float64(limit), 1)
-        positions /= excess
-        log_scales -= np.log(excess)
         what = f"far splats to ±{limit:,.6g} units, shrinking them to look the same from the origin"
-        losses.clip(what, np.count_nonzero(excess > 1))
+        losses.clip(what, np.count_nonzero(pull_in(positions, log_scales, fractional_bits) > 1))
 
 
-def _bits_that_reach(distance: float) -> int:
+def pull_in(positions: np.ndarray, log_scales: np.ndarray, fractional_bits: int) -> np.ndarray:
+    """Move splats that are out of range to its edge, in place, shrunk to look the same from the origin.
+
+    Gives the (n, 1) factors by which they shrank.
+    """
+    limit = np.float64(FIXED_MAX * 2.0**-fractional_bits)
+    excess = np.maximum(np.abs(positions).max(axis=1, keepdims=True) / limit, 1)
+    positions /= excess
+    log_scales -= np.log(excess)
+    return excess
+
+
+def bits_that_reach(distance: float) -> int:
+    """The most fractional bits whose range holds a coordinate of this size."""
     return math.floor(math.log2(FIXED_MAX / max(distance, 1e-9)))

@@ -108,8 +108,12 @@ def write_streams(
     mode: str = "default",
     axes: str | None = None,
     effort: int | None = None,
+    tight: bool = False,
 ) -> dict[str, int]:
-    """Write a whole SPZ from the file's position on, for the scene `name`. Gives `WriteReport.sections`."""
+    """Write a whole SPZ from the file's position on, for the scene `name`. Gives `WriteReport.sections`.
+
+    `tight` is for parts that each have statistics of their own, and repeats as short as one splat's colour.
+    """
     start, widths = file.tell(), spz.stream_widths(version, sh_degree)
     flags = spz.ANTIALIASED * (mode == "antialiased") | spz.HAS_EXTENSIONS * bool(axes)
     fields = spz.MAGIC, version, count, sh_degree, fractional_bits, flags
@@ -118,9 +122,11 @@ def write_streams(
         raw_sizes = {stream: count * width for stream, width in widths.items() if count}
         table_at = spz.HEADER.size + spz.V4_TAIL.size + len(extension)
         head = spz.HEADER.pack(*fields, len(raw_sizes)) + spz.V4_TAIL.pack(table_at) + extension
-        sections = write_zstd(file, head, raw_sizes, parts, effort)
+        sections = write_zstd(file, head, raw_sizes, parts, effort, tight)
     else:
-        sections = write_gzip(file, spz.HEADER.pack(*fields, 0), extension, widths, parts, effort)
+        sections = write_gzip(
+            file, spz.HEADER.pack(*fields, 0), extension, widths, parts, effort or (9 if tight else None)
+        )
     size = file.tell() - start
     if spz.is_bomb(count * sum(widths.values()), size):
         raise LimitError(f"{name}: its splats are so alike that readers would take the SPZ for a bomb")

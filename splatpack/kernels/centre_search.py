@@ -119,6 +119,23 @@ class CentreIndex:
         return [found for group in parallel_map(some, range(0, len(members), LANES)) for found in group]
 
 
+def least_products(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """For each of (n, d) `points`, the int32 index of the centre whose dot product with it is least.
+
+    Both are C-contiguous float32, and there is at least one centre. Nothing is checked.
+    """
+    rows, labels, cells = np.arange(len(points)), np.empty(len(points), np.int32), np.zeros(len(points), "u2")
+    origin, halves = np.zeros(points.shape[1], np.float32), np.zeros(len(centres), np.float32)
+    model = (origin, -centres, halves, np.arange(len(centres), dtype=np.uint32), np.array([0, len(centres)]))
+
+    def run(start: int, stop: int) -> None:
+        tile = aligned_zeros((points.shape[1] + 1, _TILE))
+        _search(points, rows, cells, rows[start:stop], *model, tile, labels)
+
+    split_rows(run, len(rows), _RUN)
+    return labels
+
+
 def _half_norms(rows: np.ndarray) -> np.ndarray:
     return 0.5 * np.einsum("ij,ij->i", rows, rows)
 
