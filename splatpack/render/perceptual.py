@@ -26,6 +26,7 @@ class Lpips:
     def __init__(self, weights: str | os.PathLike[str] | None = None) -> None:
         try:
             import lpips
+            import torch
         except ImportError as error:
             raise OptionError("LPIPS needs PyTorch and more: pip install 'splatpack[lpips]'") from error
         path = _download() if weights is None else os.fspath(weights)
@@ -34,7 +35,11 @@ class Lpips:
         state = _read_weights(path)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # It calls torchvision by an older convention.
-            self._model = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+            self._model = lpips.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+        # Its own small weights are in a format that PyTorch reads only on trust. They were installed with
+        # the code that has just been imported, and deserve as much of it. A user's file gets none.
+        own = os.path.join(os.path.dirname(lpips.__file__), "weights", "v0.1", "vgg.pth")
+        self._model.load_state_dict(torch.load(own, "cpu", weights_only=False), strict=False)
         try:
             # Its slices keep the layer numbers of torchvision's `features`: slice2.5.weight.
             backbone = {
@@ -79,5 +84,8 @@ def _read_weights(path: str) -> Any:
             load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
         )
     except Exception as error:  # Unpickling raises nearly anything on a damaged file.
-        cause = "cannot be read as model weights" if os.path.exists(path) else "No such file or directory"
+        cause = (
+            "cannot be read safely as model weights; give .safetensors, or a .pth from PyTorch 1.6 or later"
+        )
+        cause = cause if os.path.exists(path) else "No such file or directory"
         raise FormatError(f"{path}: {cause}") from error

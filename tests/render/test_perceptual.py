@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ def test_matches_the_lpips_package_given_the_same_weights(tmp_path, monkeypatch)
     torch.save(backbone.features.state_dict(prefix="features."), tmp_path / "vgg.pth")
     ours = Lpips(tmp_path / "vgg.pth")
     monkeypatch.setattr(torchvision.models, "vgg16", lambda **_: backbone)
+    monkeypatch.setattr(torch, "load", partial(torch.load, weights_only=False))  # For the package's own file.
     a, b = np.random.default_rng(0).random((2, 40, 56, 3), np.float32)
     tensors = (torch.tensor(image * 2 - 1).permute(2, 0, 1)[None] for image in (a, b))
     assert ours(a, b) == pytest.approx(lpips.LPIPS(net="vgg")(*tensors).item(), rel=1e-5)
