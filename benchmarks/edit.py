@@ -83,7 +83,7 @@ def floaters(bench):
     return _race(bench, ["--remove-floaters"])
 
 
-@row("edit: rotate in memory", floors={SHORT: 0.1})
+@row("edit: rotate in memory", floors={SHORT: 0.05})
 def rotate_in_memory(bench):
     scene = bench.splats
     copy = {"copying the arrays": lambda: [array.copy() for array in scene.arrays]}

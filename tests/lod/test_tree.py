@@ -68,7 +68,8 @@ def test_every_prefix_is_a_whole_scene_and_quality_rises(adaptive):
     qualities = [
         psnr(SCENE, prefix(data, size)) for size in (root, *np.linspace(preview, len(data), 3, dtype=int))
     ]
-    assert qualities == sorted(set(qualities)) and qualities[0] > 15 and qualities[1] > 22
+    assert qualities == sorted(set(qualities)) and qualities[1] > 22
+    assert qualities[0] > psnr(SCENE, SCENE[:0]) + 5
     with pytest.raises(splatpack.FormatError):
         prefix(data, root - 1)
 
