@@ -5,7 +5,6 @@ Nothing here is part of the format. Errors are counted in bits, through the pric
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -238,7 +237,7 @@ def choose_sh(
     """
     metrics, (size, width) = job.metrics, job.analysis.shape
     level = min(max(job.aims[goal.COLOUR_LEVEL, lane], FINEST_LEVEL), COARSEST_COLOUR)
-    weight = np.float32(BITS_PER_SQUARED_STEP * _SH_BIAS) * math.exp2(np.float32(-2 * level))
+    weight = np.float32(BITS_PER_SQUARED_STEP * _SH_BIAS) * np.exp2(np.float32(-2 * level))
     base, slope = lane * (size + 1) * width, (lane * (size + 1) + size) * width
     for at in range(0, width, LANES):
         store(metrics, slope + at, broadcast(0.0))
