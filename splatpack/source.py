@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from splatpack.runtime.progress import task
 from splatpack.runtime.reserve import reuse_freed_blocks
 from splatpack.runtime.threads import imap
 from splatpack.scene import NORMALS, Metadata, Splats
@@ -62,6 +63,13 @@ class Source(ABC):
         reuse_freed_blocks()
         return imap(lambda part: function(part()), self.parts())
 
+    def tracked_map(self, label: str, function: Callable[[Splats], R]) -> Iterator[R]:
+        """`map` under a progress bar."""
+        with task(label, self.header.count) as advance:
+            for count, result in self.map(lambda block: (len(block), function(block))):
+                yield result
+                advance(count)
+
     def blocks(self) -> Iterator[Splats]:
         """The scene, a block at a time."""
         return self.map(lambda block: block)
@@ -69,7 +77,7 @@ class Source(ABC):
     def fills(self) -> Iterator[tuple[int, Fill]]:
         """For each block, its row count and a function that puts it into arrays of that length."""
         for block in self.blocks():
-            yield len(block), partial(_copy, block)
+            yield len(block), partial(copy_splats, block)
 
     def read(self) -> Splats:
         """The whole scene in memory. Normals that are all zero are left out."""
@@ -98,7 +106,8 @@ class Source(ABC):
         self.close()
 
 
-def _copy(block: Splats, target: Splats) -> None:
+def copy_splats(block: Splats, target: Splats) -> None:
+    """Overwrite the arrays and extra columns of `target`, which has as many rows and SH bands as `block`."""
     for into, array in zip(target.arrays, block.arrays, strict=True):
         into[...] = array
     for name, column in target.extras.items():

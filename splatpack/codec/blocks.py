@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,6 @@ import numpy as np
 from splatpack.codec.columns import (
     DEFAULT_LEVEL,
     Columns,
-    ColumnType,
     Schema,
     as_array,
     pack_columns,
@@ -32,7 +30,7 @@ _BYTES_PER_SPLAT, _BYTES_PER_EXTRA, _BYTES_PER_BLOCK = 768, 8, 1 << 20
 
 @dataclass(frozen=True)
 class Block:
-    """An encoded block. It pickles, and `to_bytes` keeps it in a scratch file."""
+    """An encoded block. It pickles."""
 
     data: bytes
     count: int
@@ -41,16 +39,6 @@ class Block:
     schema: Schema
     sizes: tuple[int, ...]
     """The stored size of each column, in the order of `schema`."""
-
-    def to_bytes(self) -> bytes:
-        return json.dumps([self.count, self.bounds, self.schema, self.sizes]).encode() + b"\n" + self.data
-
-    @classmethod
-    def from_bytes(cls, saved: bytes) -> Block:
-        head, _, data = saved.partition(b"\n")
-        count, bounds, stages, sizes = json.loads(head)
-        schema = tuple(tuple(ColumnType(n, dtype, tuple(shape)) for n, dtype, shape in s) for s in stages)
-        return cls(data, count, tuple(bounds), schema, tuple(sizes))
 
 
 def position_bounds(positions: np.ndarray) -> np.ndarray:

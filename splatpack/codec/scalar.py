@@ -1,4 +1,4 @@
-"""Stages that round each value on its own: half floats, fixed steps, ranges and 8-bit alpha."""
+"""Stages that round each value on its own: half floats, fixed steps and ranges."""
 
 from __future__ import annotations
 

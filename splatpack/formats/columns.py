@@ -15,7 +15,7 @@ from splatpack.scene import ATTRIBUTES, EXACT_SUFFIX, NORMALS, SH_C0, SH_COEFFIC
 
 Origin = tuple[float, float, float]
 
-_RGB = ("red", "green", "blue")
+RGB = ("red", "green", "blue")
 _STANDARD = re.compile(r"n?[xyz]|opacity(_linear)?|red|green|blue|(scale|rot|f_dc|f_rest)_\d{1,6}")
 _ALIASES = {"nxx": "nx", "filter_3d": "filter_3D"}
 
@@ -76,7 +76,7 @@ class ColumnMap:
         if self.flat:
             self.columns["log_scales"].pop()
         if self.rgb:
-            self.columns["sh_dc"] = list(_RGB)
+            self.columns["sh_dc"] = list(RGB)
         if self.linear_opacity:
             self.columns["opacities"] = ["opacity_linear"]
         used = [name for group in self.columns.values() for name in group]
@@ -84,7 +84,7 @@ class ColumnMap:
             raise error(_diagnose(set(names), missing))
         self._extras = {name: field for name, field in self._fields.items() if name not in (*used, "opacity")}
         for name in used if keep_doubles else ():
-            if self.dtype(name).itemsize == 8 and name not in (*_RGB, "opacity_linear"):
+            if self.dtype(name).itemsize == 8 and name not in (*RGB, "opacity_linear"):
                 self._extras[name + EXACT_SUFFIX] = self._fields[name]
         self.extras = {name: row[field].newbyteorder("=") for name, field in self._extras.items()}
         """The types of the extra columns, by name."""
@@ -155,4 +155,18 @@ def _diagnose(names: set[str], missing: list[str]) -> str:
 def is_reserved(extra: str) -> bool:
     """Whether an extra column of this name would be taken for an attribute when read back."""
     name = canonical_name(extra)
-    return bool(_STANDARD.fullmatch(name)) and name not in (*_RGB, *NORMALS)
+    return bool(_STANDARD.fullmatch(name)) and name not in (*RGB, *NORMALS)
+
+
+def storable_name(extra: str, unsafe: str, is_taken: Callable[[str], bool], notes: list[str]) -> str:
+    """What a file calls an extra column. A change of name adds a sentence to `notes`.
+
+    Matches of the pattern `unsafe` become "_". A prefix then keeps the name from passing for an attribute,
+    or for one that `is_taken`.
+    """
+    name = re.sub(unsafe, "_", extra) or "_"
+    while is_reserved(name) or is_taken(name):
+        name = f"extra_{name}"
+    if name != extra:
+        notes.append(f"Renamed the extra column {extra!r} to {name}.")
+    return name

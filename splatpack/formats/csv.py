@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 import numpy as np
 
 from splatpack.formats.base import WriteReport
-from splatpack.formats.columns import as_table, attribute_columns, is_reserved
+from splatpack.formats.columns import RGB, as_table, attribute_columns, storable_name
 from splatpack.formats.csv_numbers import MAX_NUMBER_BYTES, format_rows
 from splatpack.formats.csv_rows import CsvRows
 from splatpack.formats.losses import Losses
 from splatpack.formats.table import SAMPLE_ROWS, TableSource
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
-from splatpack.runtime.progress import task
 from splatpack.scene import Splats, is_passive
 from splatpack.source import Source
 
 _ORDER = ("positions", "rotations", "log_scales", "opacities", "sh_dc", "sh_rest")
-_RGB = ("red", "green", "blue")
 
 
 def open_source(file: InputFile, *, activated: str | bool | None = None) -> Source:
@@ -29,12 +28,12 @@ def open_source(file: InputFile, *, activated: str | bool | None = None) -> Sour
     names = set(sample.dtype.names or ())
     # Text has no types, so only the values tell colour bytes from colours in 0..1.
     colour_bytes = (
-        "f_dc_0" not in names and names.issuperset(_RGB) and any((sample[n] >= 4).any() for n in _RGB)
+        "f_dc_0" not in names and names.issuperset(RGB) and any((sample[n] >= 4).any() for n in RGB)
     )
 
     def read_rows(start: int, count: int) -> np.ndarray:
         table = rows(start, count)
-        for name in _RGB if colour_bytes else ():
+        for name in RGB if colour_bytes else ():
             table[name] /= 255
         return table
 
@@ -50,32 +49,25 @@ def write(source: Source, output: Output) -> WriteReport:
         columns["log_scales"].pop()
     names = [name for attribute in _ORDER for name in columns[attribute]]
     extras = [name for name in header.extras if not is_passive(name)]
-    for extra in extras:
-        # No name may split the header, pass for an attribute, or start a spreadsheet's formula.
-        name = re.sub(r'[,;"\s\x00-\x1f]+', "_", extra)
-        while (
-            not re.match(r"\w", name)
-            or is_reserved(name)
-            or name in names
-            or (name != extra and name in extras)
-        ):
-            name = f"extra_{name}"
-        names.append(name)
-        notes += [f"Renamed the extra column {extra!r} to {name}."] * (name != extra)
 
-    def lines(block: Splats) -> tuple[np.ndarray, int]:
+    def is_taken(extra: str, name: str) -> bool:
+        could_be_formula = not re.match(r"\w", name)
+        return could_be_formula or name in names or (name != extra and name in extras)
+
+    for extra in extras:
+        names.append(storable_name(extra, r'[,;"\s\x00-\x1f]+', partial(is_taken, extra), notes))
+
+    def lines(block: Splats) -> np.ndarray:
         far = any(header.meta.origin)
         before = _cells(list((block.positions + np.array(header.meta.origin)).T) if far else [], len(block))
         after = _cells([block.extras[name] for name in extras], len(block))
         values = np.hstack([as_table(block, name)[:, : len(columns[name])] for name in _ORDER[far:]])
         text = np.empty(before.size + values.size * MAX_NUMBER_BYTES + after.size + 1, np.uint8)
-        return text[: format_rows(before, values, after, text)], len(block)
+        return text[: format_rows(before, values, after, text)]
 
     output.file.write(",".join(names).encode(errors="replace") + b"\n")
-    with task("Writing CSV", header.count) as advance:
-        for text, count in source.map(lines):
-            output.file.write(text.data)
-            advance(count)
+    for text in source.tracked_map("Writing CSV", lines):
+        output.file.write(text.data)
     return WriteReport(header.count, {"other": output.file.tell()}, notes)
 
 
@@ -85,10 +77,7 @@ def _cells(columns: list[np.ndarray], count: int) -> np.ndarray:
     for column in columns:
         text = (column.view(np.uint8) if column.dtype == bool else column).astype("S32")
         if column.dtype.kind == "f" and not np.isfinite(column).all():
-            text[np.isnan(column)], text[column == np.inf], text[column == -np.inf] = (
-                "NaN",
-                "Infinity",
-                "-Infinity",
-            )
+            text[np.isnan(column)] = "NaN"
+            text[column == np.inf], text[column == -np.inf] = "Infinity", "-Infinity"
         pieces += [text.view(np.uint8).reshape(count, 32), np.full((count, 1), ord(","), np.uint8)]
     return np.hstack(pieces)

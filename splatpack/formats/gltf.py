@@ -20,9 +20,10 @@ from splatpack.formats.gltf_container import Container
 from splatpack.formats.gltf_primitive import EXTENSION, FAR, HALF_TURN, agree_on_scales, open_primitive
 from splatpack.formats.gltf_writer import write
 from splatpack.kernels.affine import AffineTransform
+from splatpack.kernels.quaternions import rotation_matrices
 from splatpack.runtime.inputs import InputFile
 from splatpack.scene import Metadata, Splats
-from splatpack.source import Fill, FillSource, Header, Source
+from splatpack.source import Fill, FillSource, Header, Source, copy_splats
 
 __all__ = ["open_source", "write"]
 
@@ -120,9 +121,8 @@ class GltfSource(FileSource, FillSource):
             if not (np.abs(world) < 1e30).all():
                 raise node.fault("matrix", "is too large")
             pending += [(child, world) for child in reversed(node.items("children", int, []))]
-            if "mesh" in node and np.linalg.det(
-                world[:3, :3]
-            ):  # A scale of zero is glTF's way to hide a node.
+            # A scale of zero is glTF's way to hide a node.
+            if "mesh" in node and np.linalg.det(world[:3, :3]):
                 mesh = node.integer("mesh", high=mesh_count - 1)
                 yield from ((mesh, world @ matrix) for matrix in self._instances(node))
 
@@ -162,8 +162,7 @@ class GltfSource(FileSource, FillSource):
             return fill(block)
         fill(splats := part.allocate(len(block)))
         splats = set_sh_degree(moved(splats, transform) if transform else splats, block.sh_degree)
-        for target, array in zip(block.arrays, splats.arrays, strict=True):
-            target[...] = array
+        copy_splats(splats, block)
 
     def close(self) -> None:
         self._container.close()
@@ -173,10 +172,11 @@ class GltfSource(FileSource, FillSource):
 def _local_matrix(node: Document) -> np.ndarray:
     if "matrix" in node:
         return node.numbers("matrix", 16).reshape(4, 4).T
-    *vector, w = node.numbers("rotation", 4, [0, 0, 0, 1])
-    cross = np.cross(np.eye(3), vector)
+    turn = np.roll(node.numbers("rotation", 4, [0, 0, 0, 1]), 1)
     matrix = np.eye(4)
-    matrix[:3, :3] += 2 * (w * cross + cross @ cross) / (np.dot(vector, vector) + w * w or 1)
+    matrix[:3, :3] = rotation_matrices(turn / (np.linalg.norm(turn) or 1)).round(
+        14
+    )  # Quarter turns are exact.
     matrix[:3, :3] *= node.numbers("scale", 3, [1, 1, 1])
     matrix[:3, 3] = node.numbers("translation", 3, [0, 0, 0])
     return matrix

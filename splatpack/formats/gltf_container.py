@@ -138,9 +138,8 @@ class Accessor:
             or int(rows.max(initial=0)) >= max(self.count, 1)
         ):
             raise sparse.fault("indices", "do not rise within the accessor")
-        return rows.astype(np.int64), self._reader(sparse.child("values"), count, self.width, self.dtype)(
-            0, count
-        )
+        read_values = self._reader(sparse.child("values"), count, self.width, self.dtype)
+        return rows.astype(np.int64), read_values(0, count)
 
     def raw(self, start: int, count: int) -> np.ndarray:
         """(count, width) components as they are stored."""

@@ -80,12 +80,8 @@ def write(source: Source, output: Output) -> WriteReport:
     if not buffer_name:
         binary = CHUNK_HEADER.pack(edges[-1] * count, b"BIN\0") if count else b""
         total = start + edges[-1] * count if count else start - CHUNK_HEADER.size
-        text = (
-            GLB_HEADER.pack(b"glTF", 2, total)
-            + CHUNK_HEADER.pack(json_size, b"JSON")
-            + text.ljust(json_size)
-            + binary
-        )
+        head = GLB_HEADER.pack(b"glTF", 2, total) + CHUNK_HEADER.pack(json_size, b"JSON")
+        text = head + text.ljust(json_size) + binary
         file.truncate(total)
     output.file.seek(0)
     output.file.write(text)

@@ -46,11 +46,11 @@ SECTION_HEADER = _header(
 )
 
 
-def record_layout(level: int, sh_degree: int) -> RecordLayout:
-    """Half floats appear as their uint16 bits."""
+def record_layout(level: int, sh_degree: int, float_positions: bool = False) -> RecordLayout:
+    """Half floats appear as their uint16 bits. `float_positions` is for splats that have no bucket yet."""
     number = "<u2" if level else "<f4"
     return RecordLayout(
-        positions=(number, 3),
+        positions=("<f4" if float_positions else number, 3),
         scales=(number, 3),
         rotations=(number, 4),
         colour=("u1", 3),

@@ -19,7 +19,7 @@ from splatpack.formats.ksplat_layout import (
     record_layout,
 )
 from splatpack.formats.losses import Losses, position_tolerance
-from splatpack.formats.records import RecordLayout, collect, packed_blocks
+from splatpack.formats.records import RecordLayout, collect
 from splatpack.formats.splat import encode_look
 from splatpack.kernels.checks import check_range
 from splatpack.kernels.half import HALF_MAX, from_half, to_half
@@ -32,7 +32,7 @@ from splatpack.runtime.progress import task
 from splatpack.runtime.reserve import reserve_disk
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import imap
-from splatpack.scene import SH_COEFFICIENTS, Splats
+from splatpack.scene import Splats
 from splatpack.source import PART_ROWS, Source
 
 _BODY = FILE_HEADER.itemsize + SECTION_HEADER.itemsize
@@ -59,7 +59,7 @@ def write(source: Source, output: Output, *, level: int = 1) -> WriteReport:
             _write_buckets(table, packer, layout, section, output.file, source.name)
     else:
         output.file.seek(_BODY)
-        for records in packed_blocks(source, packer, "Writing .ksplat"):
+        for records in source.tracked_map("Writing .ksplat", packer):
             output.file.write(records.reshape(-1).data)
     count = source.header.count - losses.dropped
     tables = 4 * int(section["partial_buckets"]) + 12 * int(section["buckets"])
@@ -79,15 +79,7 @@ class _Packer:
 
     def __init__(self, losses: Losses, level: int) -> None:
         self.losses, self.level = losses, level
-        number = "<u2" if level else "<f4"
-        self.layout = RecordLayout(
-            positions=("<f4", 3),
-            scales=(number, 3),
-            rotations=(number, 4),
-            colour=("u1", 3),
-            opacity=("u1", 1),
-            sh=(number, 3 * SH_COEFFICIENTS[losses.sh_degree]),
-        )
+        self.layout = record_layout(min(level, 1), losses.sh_degree, float_positions=True)
         self._sh_extremes = [-1e-6, 1e-6]
 
     def sh_range(self) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -22,6 +22,16 @@ def position_tolerance(log_scales: np.ndarray) -> float:
     widths = np.sort(sample, axis=1)[:, 1]
     widths = np.sort(widths[np.isfinite(widths)])
     return float(np.exp(min(float(widths[len(widths) // 2]), 80))) / 4 if len(widths) else np.inf
+
+
+def dropped_notes(count: int) -> list[str]:
+    """The sentence for `count` splats that cannot be drawn, if there are any."""
+    return [f"Dropped {count:,} splat{'s' * (count > 1)} with NaN or infinite values."] if count else []
+
+
+def clipped_notes(counts: Mapping[str, int]) -> list[str]:
+    """A sentence for each kind of value that was clipped, as `Losses.clip` names them."""
+    return [f"Clipped {count:,} {what}." for what, count in sorted(counts.items())]
 
 
 class Losses:
@@ -91,11 +101,8 @@ class Losses:
 
     def notes(self) -> list[str]:
         """One sentence for each loss so far."""
-        header, meta, notes = self._header, self._header.meta, []
-        if self.dropped:
-            plural = "s" * (self.dropped > 1)
-            notes.append(f"Dropped {self.dropped:,} splat{plural} with NaN or infinite values.")
-        notes += [f"Clipped {count:,} {what}." for what, count in sorted(self._clipped.items())]
+        header, meta = self._header, self._header.meta
+        notes = dropped_notes(self.dropped) + clipped_notes(self._clipped)
         extras = [] if "extras" in self._keeps else [name for name in header.extras if not is_passive(name)]
         if "filter_3D" in extras:
             extras.remove("filter_3D")

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-import re
 import threading
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import IO
 
 import numpy as np
 
+from splatpack.codec.stage import SECTIONS
 from splatpack.formats.base import WriteReport
-from splatpack.formats.columns import attribute_columns, is_reserved
+from splatpack.formats.columns import RGB, attribute_columns, storable_name
 from splatpack.formats.documents import new_member, open_archive
 from splatpack.formats.npz_arrays import StoredArray
 from splatpack.formats.ply_header import format_comments, parse_comments
@@ -25,7 +26,7 @@ from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import parallel_map
-from splatpack.scene import ATTRIBUTES, SH_COEFFICIENTS, Splats, attribute_shapes, is_passive
+from splatpack.scene import SH_COEFFICIENTS, Splats, attribute_shapes, is_passive
 from splatpack.source import PART_ROWS, Fill, Source
 
 MAX_ARRAYS = 1024
@@ -42,9 +43,6 @@ _ALIASES = {
     "colors": ("colors", "shs"),
 }
 _ROLES = {alias: role for role, aliases in _ALIASES.items() for alias in aliases}
-_SECTIONS = dict(
-    zip(ATTRIBUTES, ("positions", "scales", "rotations", "opacity", "colour", "sh"), strict=True)
-)
 _FREE_BYTES, _LARGEST_RATIO = 1 << 27, 200
 """Past that size, an archive this well compressed is a bomb."""
 
@@ -94,9 +92,8 @@ class NpzSource(TableSource):
                 raise file.error(f"{name} ({array.dtype}, shape {array.shape}) does not fit {count:,} splats")
             else:
                 notes.append(f"Left out the array {name!r}, which is not a column of numbers.")
-        if twice := [
-            name for name, uses in Counter(name for name, _ in fields).items() if uses > 1 or not name
-        ]:
+        uses = Counter(name for name, _ in fields)
+        if twice := [name for name in uses if uses[name] > 1 or not name]:
             raise file.error(f"has more than one array for the column {twice[0]!r}")
         self._row = np.dtype(fields)
         self._lock, self._scratch, self._verified = threading.Lock(), ExitStack(), False
@@ -147,38 +144,32 @@ def _columns(name: str, role: str | None, shape: tuple[int, ...]) -> list[str] |
     if role is None:
         return [name] if width == 1 else [f"{name}_{n}" for n in range(width)] if width <= 128 else None
     if role == "colors" and shape == (3,):
-        return ["red", "green", "blue"]
+        return list(RGB)
     if role in ("sh_rest", "shN", "colors"):
         rest = width // 3 - (role == "colors")
         channels = shape[:1] if role == "sh_rest" else shape[-1:]
         if rest not in SH_COEFFICIENTS or (width and (len(shape) != 2 or channels != (3,))):
             return None
         groups = [[f"f_rest_{channel * rest + n}" for n in range(rest)] for channel in range(3)]
-        return [
-            n
-            for channel, group in enumerate(groups)
-            for n in [f"f_dc_{channel}"] * (role == "colors") + group
-        ]
+        if role == "colors":
+            groups = [[f"f_dc_{channel}", *group] for channel, group in enumerate(groups)]
+        return [column for group in groups for column in group]
     names = attribute_columns(0)[role]
     return names[:width] if width == len(names) or (role, width) == ("log_scales", 2) else None
 
 
 def write(source: Source, output: Output) -> WriteReport:
     """Write the arrays of `Splats`, every extra column, and the metadata as `comments`, uncompressed."""
-    header, notes = source.header, []
+    header, notes = source.header, list[str]()
     shapes = attribute_shapes(header.count, header.sh_degree)
     arrays = {name: (shape, np.dtype(np.float32)) for name, shape in shapes.items()}
     extras = {}
+
+    def is_taken(extra: str, name: str) -> bool:
+        return bool(_role(name)) or name in (_COMMENTS, *arrays) or (name != extra and name in header.extras)
+
     for extra in (name for name in header.extras if not is_passive(name)):
-        name = re.sub(r"[/\\.\x00-\x1f\ud800-\udfff]", "_", extra) or "_"
-        while (
-            _role(name)
-            or is_reserved(name)
-            or name in (_COMMENTS, *arrays)
-            or (name != extra and name in header.extras)
-        ):
-            name = f"extra_{name}"
-        notes += [f"Renamed the extra column {extra!r} to {name}."] * (name != extra)
+        name = storable_name(extra, r"[/\\.\x00-\x1f\ud800-\udfff]", partial(is_taken, extra), notes)
         arrays[name], extras[name] = ((header.count,), header.extras[extra]), extra
 
     sizes = {name: math.prod(shape[1:]) * dtype.itemsize for name, (shape, dtype) in arrays.items()}
@@ -198,7 +189,10 @@ def write(source: Source, output: Output) -> WriteReport:
                 for name, size in sizes.items():
                     array = block.extras[extras[name]] if name in extras else getattr(block, name)
                     rows = array.reshape(-1).view(np.uint8).reshape(len(block), size)
-                    tables[name].append(rows) if name in tables else stream.write(rows.reshape(-1).data)
+                    if name in tables:
+                        tables[name].append(rows)
+                    else:
+                        stream.write(rows.reshape(-1).data)
                 advance(len(block))
         for name, table in tables.items():
             with _new_array(archive, name, *arrays[name]) as stream:
@@ -209,7 +203,7 @@ def write(source: Source, output: Output) -> WriteReport:
                 np.lib.format.write_array(stream, np.array(comments))
     sections: Counter[str] = Counter()
     for name, size in sizes.items():
-        sections[_SECTIONS.get(name, "extras")] += size * header.count
+        sections[SECTIONS.get(name, "extras")] += size * header.count
     sections["other"] = output.file.tell() - sections.total()
     return WriteReport(header.count, dict(sections), notes)
 

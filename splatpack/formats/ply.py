@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from splatpack.formats.columns import (
     attribute_columns,
     canonical_name,
     field_offsets,
-    is_reserved,
+    storable_name,
 )
 from splatpack.formats.ply_body import row_reader
 from splatpack.formats.ply_header import (
@@ -123,21 +123,20 @@ class _Layout:
         self._extras: dict[str, str] = {}
         # Readers ignore case and CloudCompare's prefix, so "Red" would collide with "red".
         taken: set[str] = set()
+
+        def is_taken(extra: str, name: str) -> bool:
+            return (
+                canonical_name(name) in taken
+                or (canonical_name(name) in NORMALS and extra not in NORMALS)
+                or (name != extra and (name in types or name in header.extras))
+            )
+
         for extra, dtype in header.extras.items():
             if extra.endswith(EXACT_SUFFIX) and extra.removesuffix(EXACT_SUFFIX) in self._wide:
                 continue
-            name = re.sub(r"[\s\x00-\x1f]+|end_header", "_", extra) or "_"
-            while (
-                is_reserved(name)
-                or canonical_name(name) in taken
-                or (canonical_name(name) in NORMALS and extra not in NORMALS)
-                or (name != extra and (name in types or name in header.extras))
-            ):
-                name = f"extra_{name}"
+            name = storable_name(extra, r"[\s\x00-\x1f]+|end_header", partial(is_taken, extra), self.notes)
             taken.add(canonical_name(name))
             code = {"b1": "u1", "f2": "f4"}.get(dtype.str[1:], dtype.str[1:])
-            if name != extra:
-                self.notes.append(f"Renamed the extra column {extra!r} to {name}.")
             if code not in TYPE_NAMES:
                 code = "f8"
                 self.notes.append(f"PLY has no {dtype.name}: {name} is stored as doubles, exact up to 2^53.")

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from splatpack.kernels.morton import MortonGrid
 from splatpack.kernels.rows import copy_columns
-from splatpack.runtime.progress import task
-from splatpack.runtime.spill import RecordTable
-from splatpack.scene import Splats
+from splatpack.runtime.spill import RecordTable, Rows
+from splatpack.scene import ATTRIBUTES, Splats
 from splatpack.source import Source
 
 
@@ -51,15 +52,44 @@ class RecordLayout:
         return out
 
 
-def packed_blocks(source: Source, pack: Callable[[Splats], np.ndarray], label: str) -> Iterator[np.ndarray]:
-    """`pack` of each block, on all threads, under a progress bar."""
-    with task(label, source.header.count) as advance:
-        for count, records in source.map(lambda block: (len(block), pack(block))):
-            yield records
-            advance(count)
+class SplatRecords:
+    """Whole splats as records, for sorting. `like` is a block of the scene, and may be empty.
+
+    `beside` names further arrays, with a row for each splat, that travel with them.
+    """
+
+    def __init__(self, like: Splats, beside: Mapping[str, np.ndarray] | None = None) -> None:
+        self._like, self._beside = like, list(beside or ())
+        fields = self._fields(like, beside)
+        self._shapes = {name: array.shape[1:] for name, array in fields.items()}
+        self._layout = RecordLayout(**{name: (a.dtype, math.prod(a.shape[1:])) for name, a in fields.items()})
+        self.width = self._layout.width
+
+    def _fields(self, block: Splats, beside: Mapping[str, np.ndarray] | None) -> dict[str, np.ndarray]:
+        fields = dict(zip(ATTRIBUTES, block.arrays, strict=True))
+        fields |= {f"extra {name}": block.extras[name] for name in self._like.extras}
+        return fields | {f"beside {name}": array for name, array in (beside or {}).items()}
+
+    def pack(self, block: Splats, beside: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        return self._layout.pack(**self._fields(block, beside))
+
+    def unpack(self, records: np.ndarray) -> tuple[Splats, dict[str, np.ndarray]]:
+        """The arguments that `pack` was given."""
+
+        def get(name: str) -> np.ndarray:
+            return self._layout.get(records, name).reshape(len(records), *self._shapes[name])
+
+        extras = {name: get(f"extra {name}") for name in self._like.extras}
+        splats = self._like.replace(**{name: get(name) for name in ATTRIBUTES}, extras=extras)
+        return splats, {name: get(f"beside {name}") for name in self._beside}
+
+    def in_morton_order(self, table: RecordTable, rows: int, sample: int) -> Iterator[Rows]:
+        """`table.sorted_parts` of such records, on a grid that is fitted to `sample` of them."""
+        grid = MortonGrid.fit(self._layout.get(table.sample(sample), "positions"))
+        return table.sorted_parts(lambda records: grid.keys(self._layout.get(records, "positions")), rows)
 
 
 def collect(source: Source, pack: Callable[[Splats], np.ndarray], table: RecordTable) -> None:
     """Append the records of every block to `table`."""
-    for records in packed_blocks(source, pack, "Quantising"):
+    for records in source.tracked_map("Quantising", pack):
         table.append(records)

@@ -33,11 +33,10 @@ def write(
     `effort` is WebP's, from 0 to 4. `order` is "morton", "grid" (Self-Organizing Gaussians) or "keep".
     `weights` says how much each splat matters to the palette and codebooks.
     """
-    from splatpack.formats.sog_files import store_bundle, store_loose
-    from splatpack.formats.sog_writer import SogEncoder, SogOptions
+    from splatpack.formats.sog_files import store
+    from splatpack.formats.sog_writer import SogOptions, SogWriter
 
-    encoder = SogEncoder(source, SogOptions(version, palette_size, colour_error, effort, order))
-    files = encoder.encode(source, source.header.meta, None if weights is None else np.asarray(weights))
-    loose = output.path is not None and output.path.lower().endswith(".json")
-    sections = store_loose(files, output) if loose else store_bundle(files, output.file)
-    return WriteReport(encoder.count, sections, encoder.notes())
+    writer = SogWriter(source, SogOptions(version, palette_size, colour_error, effort, order))
+    files = writer.encode(source, source.header.meta, None if weights is None else np.asarray(weights))
+    sections = store(files, output)
+    return WriteReport(writer.count, sections, writer.notes())

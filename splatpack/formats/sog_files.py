@@ -42,7 +42,7 @@ def position_keys(records: np.ndarray) -> np.ndarray:
 
 def encode_records(
     model: SogModel,
-    records: RecordTable | np.ndarray,
+    records: RecordTable,
     meta: Metadata,
     *,
     order: str = "morton",
@@ -53,12 +53,9 @@ def encode_records(
 ) -> Files:
     """The files for records made by `model.pack`, followed by any pixels of `fields`.
 
-    `relabel` maps the records' labels to palette entries. A table is emptied once it has been read.
+    `relabel` maps the records' labels to palette entries. The table is emptied once it has been read.
     `shape` is the images' height and width, if they are not to be square.
     """
-    if isinstance(records, np.ndarray):
-        rows, records = records, RecordTable(4 * records.shape[1], len(records))
-        records.append(rows.reshape(len(rows), records.width))
     count, blind = records.count, describe_fields(list(fields))
     names = [f"{name}.webp" for name in IMAGES[: model.image_count]] + [image["files"][0] for image in blind]
     height, width = shape or image_shape(count)
@@ -80,10 +77,8 @@ def encode_records(
             for file in imap(encode, jobs, ahead=at_once if at_once < available_threads() else len(jobs)):
                 yield file
                 advance(1)
-    description = (
-        _describe(model, count) | describe_metadata(meta, model.version) | ({"blind": blind} if blind else {})
-    )
-    yield "meta.json", to_json(description)
+    description = _describe(model, count) | describe_metadata(meta, model.version)
+    yield "meta.json", to_json(description | ({"blind": blind} if blind else {}))
 
 
 def _lay_out(
@@ -152,6 +147,12 @@ def describe_metadata(meta: Metadata, version: int) -> dict[str, Any]:
 
 def to_json(values: Any) -> bytes:
     return json.dumps(values, separators=(",", ":"), allow_nan=False).encode()
+
+
+def store(files: Iterable[tuple[str, bytes]], output: Output) -> dict[str, int]:
+    """Write a bundle, or loose files if the output's name ends in `.json`. Tells where the bytes went."""
+    loose = output.path is not None and output.path.lower().endswith(".json")
+    return store_loose(files, output) if loose else store_bundle(files, output.file)
 
 
 def store_bundle(files: Iterable[tuple[str, bytes]], target: IO[bytes]) -> dict[str, int]:

@@ -159,12 +159,11 @@ def with_palette(model: SogModel, entries: np.ndarray, weights: np.ndarray, erro
         snapped = np.rint(entries / step) * step if step > 1e-12 else entries
         levels = fit_levels(snapped, MAX_LEVELS, weights[:, None])
     levels = levels[:MAX_LEVELS]
-    return replace(
-        model, sh_levels=levels, palette=nearest_level(entries, levels).reshape(len(entries), 3, -1)
-    )
+    palette = nearest_level(entries, levels).reshape(len(entries), 3, -1)
+    return replace(model, sh_levels=levels, palette=palette)
 
 
-def palette_order(entries: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def palette_order(entries: np.ndarray) -> np.ndarray:
     """An order that puts like entries together, so that neighbouring splats share a label's high byte."""
     order, pending = np.arange(len(entries)), [(0, len(entries))]
     while pending:
@@ -174,9 +173,8 @@ def palette_order(entries: np.ndarray, weights: np.ndarray) -> np.ndarray:
             axis = spread[np.einsum("ij,ij->i", spread, spread).argmax()]
             for _ in range(3):
                 axis = np.einsum("i,ij->j", np.sign(np.einsum("ij,j->i", spread, axis)), spread)
-            order[start:stop] = order[start:stop][
-                np.argsort(np.einsum("ij,j->i", spread, axis), kind="stable")
-            ]
+            along = np.einsum("ij,j->i", spread, axis)
+            order[start:stop] = order[start:stop][np.argsort(along, kind="stable")]
             middle = start + (1 << (stop - start - 1).bit_length() - 1)
             pending += [(start, middle), (middle, stop)]
     return order

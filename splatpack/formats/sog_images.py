@@ -42,9 +42,9 @@ def images_at_once(name: str, count: int, bytes_per_pixel: int) -> int:
     return max(1, memory_budget() // 2 // needed)
 
 
-def image_shape(count: int) -> tuple[int, int]:
-    """Height and width: nearly square, in multiples of four."""
-    width = 4 * max(1, math.ceil(math.sqrt(count) / 4))
+def image_shape(count: int, widest: float = math.inf) -> tuple[int, int]:
+    """Height and width in multiples of four: nearly square, unless that is wider than `widest`."""
+    width = 4 * max(1, math.ceil(min(math.sqrt(count), widest) / 4))
     return 4 * max(1, math.ceil(count / width / 4)), width
 
 

@@ -103,9 +103,8 @@ class SogSource(FileSource, FillSource):
         if "shN" in meta:
             self._palette_name, labels = _files(meta, "shN", 2)
             self._names.append(labels)
-            degree = meta.child("shN").integer("bands", 0, high=4) or _WIDTHS.index(
-                self._palette_image().shape[1]
-            )
+            bands = meta.child("shN").integer("bands", 0, high=4)
+            degree = bands or _WIDTHS.index(self._palette_image().shape[1])
         blind = meta.children("blind") if version == 3 else []
         if len(blind) > MAX_BLIND_IMAGES:
             raise meta.fault("blind", f"lists more than {MAX_BLIND_IMAGES} images")

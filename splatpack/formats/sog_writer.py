@@ -1,14 +1,15 @@
 """Writing SOG versions 2 and 3.
 
-`SogEncoder` goes from a source to files in two passes: one to fit the model, one to pack. Code that
+`SogWriter` goes from a source to files in two passes: one to fit the model, one to pack. Code that
 chooses its own model, bytes or order uses `SogModel.pack` and `sog_files.encode_records` instead.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral, Real
 
 import numpy as np
@@ -21,6 +22,7 @@ from splatpack.formats.sog_files import ORDERS, Files, encode_records
 from splatpack.formats.sog_images import ENCODING_BYTES, check_effort, images_at_once
 from splatpack.formats.sog_model import SogModel, to_log_domain
 from splatpack.kernels.centre_search import CentreIndex
+from splatpack.kernels.checks import check_weights
 from splatpack.kernels.clustering import MAX_CENTRES, Totals
 from splatpack.runtime.progress import task
 from splatpack.runtime.resources import memory_budget
@@ -58,22 +60,25 @@ class SogOptions:
         check_effort(self.effort)
 
 
-class SogEncoder:
+def losses_of(source: Source, version: int, max_degree: int = 4) -> Losses:
+    """The ledger for writing `source` in this version, with no more than `max_degree` SH bands."""
+    most, keeps = (4, ["comments"]) if version == 3 else (3, [])
+    label, modes = f"SOG version {version}", ("antialiased", "2dgs")
+    return Losses(source, label, max_degree=min(most, max_degree), modes=modes, keeps=keeps)
+
+
+class SogWriter:
     """Encodes the scene `like`, whole or in parts, and keeps one account of what is lost."""
 
     def __init__(self, like: Source, options: SogOptions) -> None:
         self.options, self._name, header = options, like.name, like.header
-        newer = options.version == 3
         wanted = {name: kind for name, kind in header.extras.items() if not is_passive(name)}
         wanted.pop("filter_3D", None)
-        self._fields: list[Field] = sog_blind.plan_fields(wanted) if newer else []
+        self._fields: list[Field] = sog_blind.plan_fields(wanted) if options.version == 3 else []
         kept = {field.name for field in self._fields}
         rest = copy.copy(like)
         rest.header = replace(header, extras={k: v for k, v in header.extras.items() if k not in kept})
-        label, modes = f"SOG version {options.version}", ("antialiased", "2dgs")
-        self._ledger: Callable[[], Losses] = lambda: Losses(
-            rest, label, max_degree=3 + newer, modes=modes, keeps=("comments",) if newer else ()
-        )
+        self._ledger = partial(losses_of, rest, options.version)
         self.losses = self._ledger()
         self.count = 0
         """Splats encoded so far."""
@@ -96,10 +101,8 @@ class SogEncoder:
         """
         count, options = source.header.count, self.options
         images_at_once(self._name, count, ENCODING_BYTES)
-        if weights is not None and (
-            weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all()
-        ):
-            raise OptionError(f"weights must be {count:,} finite numbers, none negative")
+        if weights is not None:
+            check_weights(weights, count)
         empty = Splats.empty(0, self.losses.sh_degree)
         blocks = _usable(source, self.losses if clean else None, weights, "Measuring")
         scene = sog_fit.survey(((block, block.extras.get(_WEIGHT)) for block in blocks), count, empty)
@@ -119,7 +122,7 @@ class SogEncoder:
             if model.sh_degree and count:
                 entries, mass, errors = totals.means()
                 error = float(errors.sum() / mass.sum())
-                order = sog_fit.palette_order(entries, mass)
+                order = sog_fit.palette_order(entries)
                 model = sog_fit.with_palette(model, entries[order], mass[order], error)
                 relabel = np.zeros(len(centres), np.uint32)
                 relabel[np.flatnonzero(totals.used)[order]] = np.arange(len(order))

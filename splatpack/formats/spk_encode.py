@@ -17,14 +17,13 @@ from splatpack.codec.stage import Stage
 from splatpack.errors import OptionError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses
-from splatpack.formats.records import RecordLayout, collect
+from splatpack.formats.records import SplatRecords, collect
 from splatpack.formats.spk_writer import write_spk
-from splatpack.kernels.morton import MortonGrid
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import imap
-from splatpack.scene import ATTRIBUTES, Splats, is_passive
+from splatpack.scene import Splats, is_passive
 from splatpack.source import PART_ROWS, Header, MemorySource, Source
 
 _SAMPLE_SPLATS = 1 << 18
@@ -112,10 +111,10 @@ def encode_source(source: Source, output: Output, codec: Codec, settings: dict[s
     """`settings` go into the file's metadata."""
     encoding = Encoding(source.header, source.name, codec, settings)
     header = encoding.header
-    fitted = encoding.fit(_picks(source, encoding) if encoding.needs_sample else ())
+    fitted = encoding.fit(source.tracked_map("Sampling", encoding.pick) if encoding.needs_sample else ())
     records = _Records(encoding, fitted)
     streams = codec.order == "input" and codec.block_splats <= PART_ROWS
-    with RecordTable(records.layout.width, header.count) as table:
+    with RecordTable(records.plain.width, header.count) as table:
         if streams:
             runs = source.map(lambda block: encoding.encode(fitted, encoding.clean(block)))
         else:
@@ -126,22 +125,11 @@ def encode_source(source: Source, output: Output, codec: Codec, settings: dict[s
     return report
 
 
-def _picks(source: Source, encoding: Encoding) -> Iterator[Splats]:
-    with task("Sampling", source.header.count) as advance:
-        for count, part in source.map(lambda block: (len(block), encoding.pick(block))):
-            yield part
-            advance(count)
-
-
 def _from_table(
     table: RecordTable, records: _Records, encoding: Encoding, fitted: FittedCodec
 ) -> Iterator[list[Block]]:
     order, rows = ORDERS[encoding.codec.order], encoding.codec.block_splats
-    if order.spatial:
-        grid = MortonGrid.fit(records.layout.get(table.sample(_GRID_SAMPLE), "positions"))
-        parts = table.sorted_parts(lambda some: grid.keys(records.layout.get(some, "positions")), rows)
-    else:
-        parts = table.parts(rows)
+    parts = records.plain.in_morton_order(table, rows, _GRID_SAMPLE) if order.spatial else table.parts(rows)
 
     def encode(part: Callable[[], np.ndarray]) -> list[Block]:
         splats, ready = records.unpack(part())
@@ -161,39 +149,25 @@ class _Records:
     """Splats as rows of bytes, for sorting. Where the codec allows, SH travels as its finished codes."""
 
     def __init__(self, encoding: Encoding, fitted: FittedCodec) -> None:
-        self._like = empty = encoding.empty()
-        self._stages = fitted.stages
+        self._stages, empty = fitted.stages, encoding.empty()
         compact = not any(s.reads_sh for s in fitted.stages) and not ORDERS[encoding.codec.order].arrange
         early = (i for i, s in enumerate(fitted.stages) if s.row_wise and s.attributes == ("sh_rest",))
         self._early = next(early, None) if compact else None
-        self._codes = self._sh_codes(empty)
-        self._shapes = {name: array.shape[1:] for name, array in self._fields(empty, self._codes).items()}
-        types = {name: array.dtype for name, array in self._fields(empty, self._codes).items()}
-        self.layout = RecordLayout(**{name: (types[name], math.prod(s)) for name, s in self._shapes.items()})
+        codes = {} if self._early is None else self._stages[self._early].encode(empty)
+        self._levels = {name: column.level for name, column in codes.items() if isinstance(column, Column)}
+        self.plain = SplatRecords(*self._split(empty))
 
-    def _sh_codes(self, block: Splats) -> Mapping[str, Any]:
-        return {} if self._early is None else self._stages[self._early].encode(block)
-
-    def _fields(self, block: Splats, codes: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        fields = dict(zip(ATTRIBUTES, block.arrays, strict=True))
-        if self._early is not None:
-            fields["sh_rest"] = block.sh_rest[:, :, :0]
-        fields |= {f"extra {name}": block.extras[name] for name in self._like.extras}
-        return fields | {f"code {name}": as_array(column) for name, column in codes.items()}
+    def _split(self, block: Splats) -> tuple[Splats, dict[str, np.ndarray]]:
+        if self._early is None:
+            return block, {}
+        codes = {name: as_array(column) for name, column in self._stages[self._early].encode(block).items()}
+        return block.replace(sh_rest=block.sh_rest[:, :, :0]), codes
 
     def pack(self, block: Splats) -> np.ndarray:
-        return self.layout.pack(**self._fields(block, self._sh_codes(block)))
+        return self.plain.pack(*self._split(block))
 
     def unpack(self, rows: np.ndarray) -> tuple[Splats, dict[int, Any]]:
         """The splats, and the columns of the stage that has already run."""
-        got: dict[str, Any] = {
-            name: self.layout.get(rows, name).reshape(len(rows), *shape)
-            for name, shape in self._shapes.items()
-        }
-        extras = {name: got[f"extra {name}"] for name in self._like.extras}
-        splats = Splats(**{name: got[name] for name in ATTRIBUTES}, extras=extras, meta=self._like.meta)
-        codes = {
-            name: Column(got[f"code {name}"], like.level) if isinstance(like, Column) else got[f"code {name}"]
-            for name, like in self._codes.items()
-        }
-        return splats, {} if self._early is None else {self._early: codes}
+        splats, codes = self.plain.unpack(rows)
+        columns = codes | {name: Column(codes[name], level) for name, level in self._levels.items()}
+        return splats, {} if self._early is None else {self._early: columns}

@@ -133,9 +133,8 @@ def _write(
     else:
         count, total, index_offset = _write_tree(out, map(put, blocks), tree)
     out.patch(0, layout.Preamble(out.size, count, total, index_offset).pack())
-    sections = column_sections(stages, schema, column_sizes) + column_sections(
-        stages, table_schema, table_sizes
-    )
+    sections = column_sections(stages, schema, column_sizes)
+    sections += column_sections(stages, table_schema, table_sizes)
     sections["other"] += out.size - sections.total()
     return WriteReport(count, dict(sections))
 

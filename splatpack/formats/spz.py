@@ -18,7 +18,7 @@ from splatpack.formats.spz_values import unpack_streams
 from splatpack.formats.spz_writer import axes_turn, write
 from splatpack.runtime.inputs import InputFile
 from splatpack.scene import Metadata, Splats
-from splatpack.source import PART_ROWS, Fill, FillSource, Header, Source
+from splatpack.source import PART_ROWS, Fill, FillSource, Header, Source, copy_splats
 
 __all__ = ["SpzSource", "open_source", "write"]
 
@@ -69,14 +69,12 @@ class SpzSource(FileSource, FillSource):
                 keep = leaves[number * PART_ROWS : (number + 1) * PART_ROWS]
                 streams = {name: stream[keep] for name, stream in streams.items()}
                 # In such a tree the alpha bytes run from 0 to 2.
-                streams["opacity"] = np.minimum(2 * streams["opacity"].astype(np.uint16), 255).astype(
-                    np.uint8
-                )
+                doubled = 2 * streams["opacity"].astype(np.uint16)
+                streams["opacity"] = np.minimum(doubled, 255).astype(np.uint8)
             if count := len(streams["opacity"]):
                 yield count, partial(self._fill, streams)
 
     def _fill(self, streams: dict[str, np.ndarray], block: Splats) -> None:
         unpack_streams(streams, self._container.version, self._container.fractional_bits, block)
         if self._turn:
-            for into, turned in zip(block.arrays, self._turn(block).arrays, strict=True):
-                into[...] = turned
+            copy_splats(self._turn(block), block)

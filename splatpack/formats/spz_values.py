@@ -111,11 +111,9 @@ def _pack_first_three(rotations: np.ndarray, codes: np.ndarray) -> None:
             )
             error = (p - w) * (p - w) + (q - x) * (q - x) + (r - y) * (r - y) + (s - z) * (s - z)
             best, least = ups if error < least else best, error if error < least else least
-        codes[3 * i], codes[3 * i + 1], codes[3 * i + 2] = (
-            a + (best & 1),
-            b + (best >> 1 & 1),
-            c + (best >> 2),
-        )
+        codes[3 * i] = a + (best & 1)
+        codes[3 * i + 1] = b + (best >> 1 & 1)
+        codes[3 * i + 2] = c + (best >> 2)
 
 
 @kernel

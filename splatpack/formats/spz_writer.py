@@ -9,6 +9,7 @@ from typing import IO
 
 import numpy as np
 
+from splatpack.edit.transforms import moved
 from splatpack.errors import LimitError, OptionError
 from splatpack.formats import spz_layout as spz
 from splatpack.formats.base import WriteReport
@@ -18,11 +19,13 @@ from splatpack.formats.spz_order import prefixes_repeat, sort_keys
 from splatpack.formats.spz_packing import Part, write_gzip, write_zstd
 from splatpack.formats.spz_range import USUAL_FRACTIONAL_BITS, choose_fractional_bits, draw_in
 from splatpack.formats.spz_values import pack_first_three, pack_fixed
+from splatpack.kernels.affine import AffineTransform
 from splatpack.kernels.appearance import LOG_SCALE_RANGE, quantize_alpha
 from splatpack.kernels.checks import check_range
 from splatpack.kernels.ranges import quantize_counting
 from splatpack.kernels.rotation import pack_rotations
 from splatpack.kernels.sh_quantize import pack_spz_sh_counting
+from splatpack.kernels.sh_rotation import axes_matrix
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
 from splatpack.runtime.spill import RecordTable
@@ -79,9 +82,9 @@ def write(
         return WriteReport(table.count, sections, notes + losses.notes())
 
 
-def losses_of(source: Source, axes: str | None = None) -> Losses:
+def losses_of(source: Source, axes: str | None, max_degree: int = 4) -> Losses:
     """The ledger for writing `source` in this format, tagged with `axes` if they are given."""
-    return Losses(source, "SPZ", modes=("antialiased",), keeps=("axes",) if axes else ())
+    return Losses(source, "SPZ", max_degree=max_degree, modes=["antialiased"], keeps=["axes"] if axes else [])
 
 
 def check_container(source: Source, version: int, axes: str | None, effort: int | None) -> str | None:
@@ -152,14 +155,7 @@ def axes_turn(source: str, target: str) -> Callable[[Splats], Splats] | None:
     """A function that takes a block from one set of axes to another; None where they are the same."""
     if source.upper() == target:
         return None
-    from splatpack.kernels.affine import AffineTransform
-    from splatpack.kernels.sh_rotation import axes_matrix
-
-    affine = AffineTransform(axes_matrix(source, target))
-    names = ("positions", "log_scales", "rotations", "sh_rest")
-    return lambda block: block.replace(
-        **dict(zip(names, affine(*(getattr(block, name) for name in names)), strict=True))
-    )
+    return partial(moved, affine=AffineTransform(axes_matrix(source, target)))
 
 
 class _Encoder:
@@ -220,7 +216,6 @@ class _Encoder:
         draw_in(positions, scales, self.fractional_bits, self._losses)
         streams["positions"] = pack_fixed(positions, self.fractional_bits)
         streams["scales"], clipped = quantize_counting(scales, *LOG_SCALE_RANGE)
-        self._losses.clip(
-            "log scales to -10..5.94", clipped and clipped - np.count_nonzero(scales == -np.inf)
-        )
+        flat = np.count_nonzero(scales == -np.inf) if clipped else 0
+        self._losses.clip("log scales to -10..5.94", clipped - flat)
         return streams

@@ -46,15 +46,10 @@ def write(
     effort: int = 1,
 ) -> WriteReport:
     """Write the scene as a single level, in spatial pieces. The options are those of SOG."""
+    from splatpack.formats.sog_writer import SogOptions
     from splatpack.formats.streamed_sog_writer import write_one_level
 
-    options = {
-        "version": version,
-        "palette_size": palette_size,
-        "colour_error": colour_error,
-        "effort": effort,
-    }
-    return write_one_level(source, output, **options)
+    return write_one_level(source, output, SogOptions(version, palette_size, colour_error, effort))
 
 
 class StreamedSource(FileSource, FillSource):
@@ -133,9 +128,8 @@ def _find_runs(index: Document, level: int, levels: int) -> tuple[dict[str, list
             run = lods.child(key)
             counts[key] += (count := run.integer("count"))
             if key == str(level) and count:
-                runs[names[run.integer("file", high=len(names) - 1)]].append(
-                    (run.integer("offset", 0), count)
-                )
+                name = names[run.integer("file", high=len(names) - 1)]
+                runs[name].append((run.integer("offset", 0), count))
     totals = [counts[str(number)] for number in range(levels)]
     if index.items("counts", int, totals) != totals:
         raise index.fault("counts", "disagrees with the tree")

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from splatpack.formats.base import WriteReport
+from splatpack.formats.records import SplatRecords
 from splatpack.formats.sog_files import GENERATOR, describe_metadata, store_loose, to_json
-from splatpack.formats.sog_writer import SogEncoder, SogOptions
-from splatpack.kernels.morton import MortonGrid, morton_order
+from splatpack.formats.sog_writer import SogOptions, SogWriter
+from splatpack.kernels.morton import morton_order
+from splatpack.kernels.quaternions import rotation_matrices
 from splatpack.kernels.rotation import normalize_rotations
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import Listener, listen, task
 from splatpack.runtime.spill import RecordTable
-from splatpack.scene import ATTRIBUTES, Metadata, Splats, attribute_shapes
+from splatpack.scene import Metadata, Splats
 from splatpack.source import MemorySource, Source
 
 PART_SPLATS = 1 << 19
 """A part is closed once it holds this many splats."""
 LEAF_SPLATS = 1 << 15
 """The size of a leaf, where the caller gives no tree."""
+_GRID_SAMPLE = 1 << 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +44,14 @@ class Node:
 
 
 def write_tree(
-    root: Node, like: Source, output: Output, *, environment: Splats | None = None, **options: Any
+    root: Node, like: Source, output: Output, options: SogOptions, environment: Splats | None = None
 ) -> WriteReport:
     """Write `lod-meta.json` and its parts. `like` gives the name and the header that all splats share.
 
-    Each loader is called once: level by level, and within a level leaf by leaf, depth first. `options` are
-    those of SOG. The report counts the splats of level 0 and the environment.
+    Each loader is called once: level by level, and within a level leaf by leaf, depth first. The report
+    counts the splats of level 0 and the environment.
     """
-    writer = _Writer(like, output, SogOptions(**options, order="keep"))
+    writer = _Writer(like, output, replace(options, order="keep"))
     leaves = list(root.leaves())
     levels = 1 + max((level for leaf in leaves for level in leaf.levels), default=0)
     with task("Writing levels", sum(len(leaf.levels) for leaf in leaves)) as advance, listen(Listener()):
@@ -59,52 +62,30 @@ def write_tree(
         index["environment"], count = writer.store([sky], "env"), count + len(sky)
     nothing = {"bound": {"min": [0, 0, 0], "max": [0, 0, 0]}, "lods": {}}
     index |= {"filenames": writer.filenames, "tree": writer.describe([root]) or nothing}
-    text = to_json(index | describe_metadata(like.header.meta, writer.encoder.options.version))
+    text = to_json(index | describe_metadata(like.header.meta, writer.sog.options.version))
     output.file.write(text)
     writer.sections["other"] += len(text)
-    return WriteReport(count, dict(writer.sections), writer.encoder.notes())
+    return WriteReport(count, dict(writer.sections), writer.sog.notes())
 
 
-def write_one_level(source: Source, output: Output, **options: Any) -> WriteReport:
+def write_one_level(source: Source, output: Output, options: SogOptions) -> WriteReport:
     """A scene without a hierarchy: its leaves are runs of Morton order."""
-    SogOptions(**options)
-    header = source.header
-    shapes = attribute_shapes(0, header.sh_degree)
-    extras = {f"extra {number}": name for number, name in enumerate(header.extras)}
-    columns = [(name, np.dtype((np.float32, shape[1:]))) for name, shape in shapes.items()]
-    row = np.dtype(columns + [(key, header.extras[name]) for key, name in extras.items()])
-
-    def pack(block: Splats) -> np.ndarray:
-        rows = np.empty(len(block), row)
-        for name, array in zip(
-            row.names or (), [*block.arrays, *map(block.extras.get, header.extras)], strict=True
-        ):
-            rows[name] = array
-        return rows.view(np.uint8).reshape(len(block), row.itemsize)
-
-    def typed(records: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(records).view(row)[:, 0]
-
-    with RecordTable(row.itemsize, header.count) as table:
-        for records in source.map(pack):
-            table.append(records)
-        grid = MortonGrid.fit(typed(table.sample(1 << 12))["positions"])
-        parts = table.sorted_parts(lambda records: grid.keys(typed(records)["positions"]), LEAF_SPLATS)
+    records = SplatRecords(source.header.allocate(0))
+    with RecordTable(records.width, source.header.count) as table:
+        for packed in source.map(records.pack):
+            table.append(packed)
+        parts = records.in_morton_order(table, LEAF_SPLATS, _GRID_SAMPLE)
 
         def load() -> Splats:
-            rows = typed(next(parts)())
-            arrays: dict[str, Any] = {name: rows[name] for name in ATTRIBUTES}
-            return Splats(
-                **arrays, extras={name: rows[key] for key, name in extras.items()}, meta=header.meta
-            )
+            return records.unpack(next(parts)())[0]
 
         leaves = [Node(levels={0: load}) for _ in range(0, table.count, LEAF_SPLATS)]
-        return write_tree(Node(leaves), source, output, **options)
+        return write_tree(Node(leaves), source, output, options)
 
 
 class _Writer:
     def __init__(self, like: Source, output: Output, options: SogOptions) -> None:
-        self.encoder = SogEncoder(like, options)
+        self.sog = SogWriter(like, options)
         self.filenames: list[str] = []
         self.sections: Counter[str] = Counter()
         self._output, self._mode = output, Metadata(like.header.meta.mode)
@@ -112,7 +93,7 @@ class _Writer:
         self._corners: dict[Node, list[np.ndarray]] = {}
 
     def ordered(self, splats: Splats) -> Splats:
-        splats = self.encoder.losses.clean(splats)
+        splats = self.sog.losses.clean(splats)
         return splats[morton_order(splats.positions)]
 
     def write_level(self, leaves: list[Node], level: int, advance: Callable[[float], None]) -> int:
@@ -136,9 +117,8 @@ class _Writer:
         """Write one part, and empty `blocks`. Gives the path of its `meta.json`."""
         part = MemorySource(Splats.concatenate(blocks))
         blocks.clear()
-        self.sections.update(
-            store_loose(self.encoder.encode(part, self._mode, clean=False), self._output, folder)
-        )
+        files = self.sog.encode(part, self._mode, clean=False)
+        self.sections.update(store_loose(files, self._output, folder))
         return f"{folder}/meta.json"
 
     def describe(self, nodes: Sequence[Node]) -> dict[str, Any] | None:
@@ -160,13 +140,10 @@ class _Writer:
 
 def _box(splats: Splats) -> tuple[np.ndarray, np.ndarray]:
     """The corners of the box that holds every splat out to one standard deviation along its own axes."""
-    w, *vector = normalize_rotations(splats.rotations).T.copy()
+    axes = rotation_matrices(normalize_rotations(splats.rotations)).transpose(1, 2, 0)
     lengths = np.exp(np.minimum(splats.log_scales.T, 60), order="C")
-    reach = np.empty((3, len(splats)), np.float32)
-    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-        x, y, z = vector[i], vector[j], vector[k]
-        row = 1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)
-        reach[i] = np.abs(row[0]) * lengths[i] + np.abs(row[1]) * lengths[j] + np.abs(row[2]) * lengths[k]
+    spans = np.abs(axes) * lengths
+    reach = np.array([spans[i, i] + spans[i, i - 2] + spans[i, i - 1] for i in range(3)])
     centres = splats.positions.T.astype(np.float64, order="C")
     return (centres - reach).min(axis=1), (centres + reach).max(axis=1)
 

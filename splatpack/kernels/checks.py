@@ -26,6 +26,12 @@ def check_range(name: str, value: int, low: int, high: int) -> None:
         raise OptionError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
 
 
+def check_weights(weights: np.ndarray, count: int) -> None:
+    """Raise `OptionError` unless `weights` are `count` finite numbers of 0 or more."""
+    if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise OptionError(f"weights must be {count:,} finite numbers, none negative")
+
+
 def result_array(out: np.ndarray | None, shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """A new array, or the caller's `out` once it is known to fit."""
     if out is None:

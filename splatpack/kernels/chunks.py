@@ -6,7 +6,7 @@ import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.kernels.checks import as_array, check_range, result_array
-from splatpack.kernels.ranges import nearest_level
+from splatpack.kernels.ranges import rounded_steps
 from splatpack.runtime.jit import helper, kernel
 from splatpack.runtime.threads import split_rows
 
@@ -121,9 +121,9 @@ def _pack(
         y_min, y_scale = _store_bounds(bounds, start // chunk, np.int64(1), y_low, y_high, empty, y_top)
         z_min, z_scale = _store_bounds(bounds, start // chunk, np.int64(2), z_low, z_high, empty, z_top)
         for i in range(len(packed)):
-            x = np.int32(nearest_level((part[3 * i] - x_min) * x_scale, x_top))
-            y = np.int32(nearest_level((part[3 * i + 1] - y_min) * y_scale, y_top))
-            z = np.int32(nearest_level((part[3 * i + 2] - z_min) * z_scale, z_top))
+            x = np.int32(rounded_steps((part[3 * i] - x_min) * x_scale, x_top))
+            y = np.int32(rounded_steps((part[3 * i + 1] - y_min) * y_scale, y_top))
+            z = np.int32(rounded_steps((part[3 * i + 2] - z_min) * z_scale, z_top))
             packed[i] = x << ((y_bits + z_bits) & 31) | y << (z_bits & 31) | z
 
 
@@ -141,11 +141,9 @@ def _unpack(
     for start in range(0, len(words), chunk):
         part, packed = values[3 * start : 3 * (start + chunk)], words[start : start + chunk]
         c = start // chunk
-        x_min, y_min, z_min = (
-            np.float64(bounds[c, 0, 0]),
-            np.float64(bounds[c, 0, 1]),
-            np.float64(bounds[c, 0, 2]),
-        )
+        x_min = np.float64(bounds[c, 0, 0])
+        y_min = np.float64(bounds[c, 0, 1])
+        z_min = np.float64(bounds[c, 0, 2])
         x_step = (bounds[c, 1, 0] - x_min) / x_top
         y_step = (bounds[c, 1, 1] - y_min) / y_top
         z_step = (bounds[c, 1, 2] - z_min) / z_top

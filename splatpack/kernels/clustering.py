@@ -11,6 +11,7 @@ import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.kernels.centre_search import CentreIndex, checked_rows
+from splatpack.kernels.checks import check_weights
 from splatpack.runtime.jit import kernel
 from splatpack.runtime.progress import task
 
@@ -102,8 +103,7 @@ class _Sample:
 
     def __init__(self, points: np.ndarray, weights: np.ndarray | None, seed: int) -> None:
         mass = np.ones(len(points)) if weights is None else np.asarray(weights, np.float64)
-        if mass.shape != (len(points),) or not (np.isfinite(mass) & (mass >= 0)).all():
-            raise OptionError(f"weights must be {len(points):,} finite numbers, none negative")
+        check_weights(mass, len(points))
         self.points = points
         self._mass = np.maximum(mass / (mass.max() or 1.0), 1e-30)
         self._priority = self._mass / (1 - np.random.default_rng(seed).random(len(points)))

@@ -33,9 +33,8 @@ def quantize_counting(values: np.ndarray, low: Any, high: Any, bits: int = 8) ->
     if not low.ndim:
         return codes, sum(map_values(_quantize, values, codes, float(low), float(scale), top))
     table, out = values.reshape(-1, len(low)), codes.reshape(-1, len(low))
-    return codes, sum(
-        split_rows(lambda a, b: _quantize_columns(table[a:b], low, scale, top, out[a:b]), len(out))
-    )
+    clipped = split_rows(lambda a, b: _quantize_columns(table[a:b], low, scale, top, out[a:b]), len(out))
+    return codes, sum(clipped)
 
 
 def dequantize(
@@ -85,7 +84,7 @@ def _check_levels(low: Any, high: Any, bits: int, shape: tuple[int, ...]) -> tup
 
 
 @helper
-def nearest_level(steps: float, top: float) -> float:
+def rounded_steps(steps: float, top: float) -> float:
     """For kernels: `steps` rounded half up and held to 0 .. `top`, once cast to an integer. NaN gives 0."""
     steps = steps if steps > 0.0 else 0.0
     return (steps if steps < top else top) + 0.5
@@ -97,7 +96,7 @@ def _quantize(values: np.ndarray, low: float, scale: float, top: float, codes: n
     for i in range(len(values)):
         steps = (values[i] - low) * scale
         clipped += (steps < -0.5) | (steps > top + 0.5)
-        codes[i] = nearest_level(steps, top)
+        codes[i] = rounded_steps(steps, top)
     return clipped
 
 
@@ -110,7 +109,7 @@ def _quantize_columns(
         for j in range(len(low)):
             steps = (values[i, j] - low[j]) * scale[j]
             clipped += (steps < -0.5) | (steps > top + 0.5)
-            codes[i, j] = nearest_level(steps, top)
+            codes[i, j] = rounded_steps(steps, top)
     return clipped
 
 

@@ -10,7 +10,7 @@ from splatpack.kernels.morton import morton_order
 from splatpack.pipeline.scenes import row_bytes
 from splatpack.runtime.resources import working_memory
 from splatpack.scene import Splats
-from splatpack.source import MemorySource, Source
+from splatpack.source import MemorySource, Source, copy_splats
 
 WHOLE_SPLATS = 1_000_000
 _SAMPLE_ROWS = 1 << 15
@@ -18,12 +18,8 @@ _SAMPLE_ROWS = 1 << 15
 
 def held_if_small(source: Source) -> Source:
     """The same scene, decoded once if it fits well in memory, for jobs that read it several times."""
-    if (
-        isinstance(source, MemorySource)
-        or source.header.count * row_bytes(source.header) > working_memory() // 8
-    ):
-        return source
-    return MemorySource(source.read())
+    fits = source.header.count * row_bytes(source.header) <= working_memory() // 8
+    return MemorySource(source.read()) if fits and not isinstance(source, MemorySource) else source
 
 
 @dataclass(frozen=True)
@@ -60,9 +56,7 @@ class Excerpt:
             keep, (x, y, z) = np.full(len(block), not len(centres)), block.positions.T.copy()
             for centre, half_side in zip(centres, self.half_sides * shrink, strict=True):
                 near = np.flatnonzero(abs(x - centre[0]) <= half_side)
-                keep[near] |= (abs(y[near] - centre[1]) <= half_side) & (
-                    abs(z[near] - centre[2]) <= half_side
-                )
+                keep[near] |= np.maximum(abs(y[near] - centre[1]), abs(z[near] - centre[2])) <= half_side
             return block[keep]
 
         scene, count, stride = source.header.allocate(WHOLE_SPLATS), 0, 1
@@ -74,9 +68,5 @@ class Excerpt:
 
 
 def _put(scene: Splats, start: int, block: Splats) -> int:
-    stop = start + len(block)
-    for into, array in zip(scene.arrays, block.arrays, strict=True):
-        into[start:stop] = array
-    for name, column in scene.extras.items():
-        column[start:stop] = block.extras[name]
-    return stop
+    copy_splats(block, scene[start : start + len(block)])
+    return start + len(block)

@@ -13,6 +13,7 @@ from splatpack.edit.sources import MappedSource, without_filter
 from splatpack.errors import OptionError
 from splatpack.formats import streamed_sog_writer as sog
 from splatpack.formats.registry import Format
+from splatpack.formats.sog_writer import SogOptions
 from splatpack.formats.spk_encode import Encoding, choose_codec
 from splatpack.formats.spk_writer import write_spk
 from splatpack.kernels.morton import morton_order
@@ -95,7 +96,8 @@ def _streamed_sog(source: Source, output: Output, job: Job, settings: CompressSe
         n for n in plan_levels(count_of(leaves), _PREVIEW_SPLATS) if n >= _FEWEST_PER_LEAF * len(leaves)
     ]
     stacks = list(zip(*build_levels(job, leaves, counts, same_cells=True), strict=True))
-    written = sog.write_tree(_branch(job.store, stacks, 0), source, output, **(settings.options or {}))
+    options = SogOptions(**(settings.options or {}))
+    written = sog.write_tree(_branch(job.store, stacks, 0), source, output, options)
     return CompressReport.of(written)
 
 

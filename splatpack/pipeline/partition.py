@@ -13,7 +13,8 @@ from functools import partial
 import numpy as np
 
 from splatpack.codec.blocks import position_bounds
-from splatpack.formats.losses import usable_rows
+from splatpack.edit.filters import usable_rows
+from splatpack.formats.losses import dropped_notes
 from splatpack.kernels.morton import morton_order
 from splatpack.kernels.rows import take_rows
 from splatpack.pipeline.job import Job
@@ -90,15 +91,13 @@ def partition(source: Source, job: Job, size: int = REGION_SPLATS, extras: bool 
         np.maximum(bounds[:, 1], boxes[:, 1], out=bounds[:, 1])
     regions: list[Region] = []
     runs, firsts = np.array(numbers, np.int32), np.zeros(len(numbers), np.int32)
-    for path, box, rows in zip(
-        paths, bounds, np.array(counts, np.int32).reshape(-1, len(paths)).T, strict=True
-    ):
+    by_region = np.array(counts, np.int32).reshape(-1, len(paths)).T
+    for path, box, rows in zip(paths, bounds, by_region, strict=True):
         if total := int(rows.sum()):
             pieces = np.stack([runs, firsts, rows], axis=1)[rows > 0]
             regions.append(Region(len(regions), total, box, path, header, job.store, prefix, pieces))
             firsts += rows
-    if dropped := count - sum(region.count for region in regions):
-        job.notes.append(f"Dropped {dropped:,} splat{'s' * (dropped > 1)} with NaN or infinite values.")
+    job.notes += dropped_notes(count - sum(region.count for region in regions))
     return regions
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from splatpack.codec.blocks import position_bounds
 from splatpack.codec.stage import SECTIONS
-from splatpack.formats.losses import usable_rows
+from splatpack.edit.filters import log_sizes, usable_rows
 from splatpack.kernels.appearance import sigmoid
+from splatpack.kernels.sh_quantize import sh_energy
 from splatpack.pipeline.reports import bytes_table
-from splatpack.runtime.progress import task
 from splatpack.runtime.report import Report, Table
 from splatpack.scene import ATTRIBUTES, SH_C0, Splats
 from splatpack.source import Source
@@ -92,20 +92,13 @@ class _Measure:
         )
 
 
-def _log_size(block: Splats) -> np.ndarray:
-    return np.maximum.reduce(block.log_scales.T.copy()) / np.log(10)
-
-
-def _log_sh_strength(block: Splats) -> np.ndarray:
-    """The RMS change of colour over all directions."""
-    return np.log10(np.einsum("nck,nck->n", block.sh_rest, block.sh_rest) / (12 * np.pi)) / 2
-
-
 _MEASURES = {
     "opacity": _Measure(lambda block: sigmoid(block.opacities), 0, 1, 10),
-    "longest axis": _Measure(_log_size, -20, 20, 120, logarithmic=True),
+    "longest axis": _Measure(lambda block: log_sizes(block) / np.log(10), -20, 20, 120, logarithmic=True),
     "brightness": _Measure(lambda block: 0.5 + np.einsum("nc->n", block.sh_dc) * (SH_C0 / 3), 0, 1, 10),
-    "view dependence": _Measure(_log_sh_strength, -6, 2, 24, logarithmic=True),
+    "view dependence": _Measure(
+        lambda block: np.log10(sh_energy(block.sh_rest)) / 2, -6, 2, 24, logarithmic=True
+    ),
 }
 
 
@@ -113,22 +106,16 @@ def gather_statistics(source: Source) -> Statistics:
     header = source.header
     measures = dict(list(_MEASURES.items())[: None if header.sh_degree else -1])
 
-    def survey(block: Splats) -> tuple[int, np.ndarray, list[np.ndarray]]:
+    def survey(block: Splats) -> tuple[np.ndarray, list[np.ndarray]]:
         usable = usable_rows(block)
         kept = block if usable.all() else block[usable]
-        return (
-            len(block),
-            position_bounds(kept.positions),
-            [measure.counts(kept) for measure in measures.values()],
-        )
+        return position_bounds(kept.positions), [measure.counts(kept) for measure in measures.values()]
 
     low, high = np.full(3, np.inf), np.full(3, -np.inf)
     totals = [np.zeros(measure.bins, np.int64) for measure in measures.values()]
-    with task("Reading", header.count) as advance:
-        for rows, bounds, counts in source.map(survey):
-            low, high = np.minimum(low, bounds[0]), np.maximum(high, bounds[1])
-            totals = [total + added for total, added in zip(totals, counts, strict=True)]
-            advance(rows)
+    for bounds, counts in source.tracked_map("Reading", survey):
+        low, high = np.minimum(low, bounds[0]), np.maximum(high, bounds[1])
+        totals = [total + added for total, added in zip(totals, counts, strict=True)]
     usable = int(totals[0].sum())
     row = header.allocate(1)
     as_floats = {SECTIONS[name]: header.count * getattr(row, name).nbytes for name in ATTRIBUTES}

@@ -18,8 +18,6 @@ from splatpack.runtime.locations import Location, beside, is_url, location_name,
 from splatpack.runtime.remote import RemoteFile
 from splatpack.runtime.scratch import scratch_file
 
-__all__ = ["InputFile", "Location"]
-
 
 class InputFile:
     """Bytes to read by range, from any thread. Every read is whole, or raises `FormatError`.

@@ -1,5 +1,6 @@
 import io
 import json
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 import splatpack
 from splatpack.codec import ORDERS, Codebook, Codec, Column, Order, Stage, register_stage, registry
-from splatpack.codec.blocks import Block, decode_block
+from splatpack.codec.blocks import decode_block
 from splatpack.codec.columns import DTYPES, pack_columns, unpack_columns
 from splatpack.errors import OptionError
 from splatpack.scene import ATTRIBUTES
@@ -24,7 +25,7 @@ EXACT = Codec.preset("lossless")
 def through(scene, **stages):
     """The scene after one block of a codec that is lossless but for `stages`, and the block."""
     fitted = Codec.from_json(json.loads(json.dumps(EXACT.using(**stages).to_json()))).fit(scene)
-    block = Block.from_bytes(fitted.encode(scene).to_bytes())
+    block = pickle.loads(pickle.dumps(fitted.encode(scene)))
     data = np.frombuffer(bytearray(block.data), np.uint8)
     return decode_block(fitted.stages, block.schema, data, MemorySource(scene).header), block
 

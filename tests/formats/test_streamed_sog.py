@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 import splatpack
 from splatpack.errors import FormatError, OptionError
 from splatpack.formats import streamed_sog_writer
+from splatpack.formats.sog_writer import SogOptions
 from splatpack.formats.streamed_sog_writer import Node, write_tree
 from splatpack.runtime.outputs import Output
 from splatpack.scene import Splats
@@ -30,7 +31,7 @@ def index(tmp_path, monkeypatch):
         for n in range(4)
     ]
     with Output(path := tmp_path / "scene/lod-meta.json") as output:
-        write_tree(Node(leaves), MemorySource(FINE), output, environment=SKY)
+        write_tree(Node(leaves), MemorySource(FINE), output, SogOptions(), SKY)
     return path
 
 
