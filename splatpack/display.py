@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import base64
 import html
 
 import numpy as np
 
 from splatpack.optimize.framing import find_orbit
-from splatpack.pipeline.excerpt import Excerpt
+from splatpack.pipeline.excerpt import subject_of
 from splatpack.render.images import encode_image
 from splatpack.render.renderer import Renderer
-from splatpack.runtime.report import Table
+from splatpack.runtime.report import Table, data_url
 from splatpack.scene import ATTRIBUTES, Splats
 from splatpack.source import MemorySource
 
@@ -34,16 +33,13 @@ def scene_html(scene: Splats) -> str:
 
 def _percentiles(values: np.ndarray) -> list[str]:
     values = values[values == values].astype(np.float64)
-    return (
-        [f"{v:.3g}" for v in np.percentile(values, [1, 50, 99], method="nearest")]
-        if values.size
-        else [""] * 3
-    )
+    if not values.size:
+        return [""] * 3
+    return [f"{value:.3g}" for value in np.percentile(values, [1, 50, 99], method="nearest")]
 
 
 def _picture(scene: Splats) -> str:
-    source = MemorySource(scene)
-    renderer = Renderer(Excerpt.choose(source, 1).read(source))
+    renderer = Renderer(subject_of(MemorySource(scene)))
     image = renderer.render(find_orbit(renderer).camera(size=_PICTURE_SIZE))
-    data = base64.b64encode(encode_image(image, "jpeg")).decode()
-    return f'<img alt="The scene" width="{_PICTURE_SIZE[0]}" src="data:image/jpeg;base64,{data}">'
+    url = data_url(encode_image(image, "jpeg"), "image/jpeg")
+    return f'<img alt="The scene" width="{_PICTURE_SIZE[0]}" src="{url}">'

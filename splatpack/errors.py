@@ -19,3 +19,8 @@ class OptionError(SplatpackError, ValueError):
 
 class OutputError(SplatpackError, OSError):
     """An output cannot be written, or would replace something."""
+
+
+def with_notes(message: str, error: BaseException) -> str:
+    """`message`, then what `error.add_note` has added, in one line."""
+    return "; ".join([message, *getattr(error, "__notes__", ())])

@@ -126,9 +126,8 @@ def _check_keys(subject: str, table: Any, kinds: Mapping[str, type]) -> None:
     for key, value in table.items():
         if key not in kinds:
             raise OptionError(f"{subject} has the unknown key {key!r}; its keys are {', '.join(kinds)}")
-        if isinstance(value, bool) or not isinstance(
-            value, (int, float) if kinds[key] is float else kinds[key]
-        ):
+        allowed = (int, float) if kinds[key] is float else kinds[key]
+        if isinstance(value, bool) or not isinstance(value, allowed):
             raise OptionError(f"{subject}: {key} must be {_TYPE_NAMES[kinds[key]]}")
 
 
@@ -187,7 +186,7 @@ def _filled(value: Any, values: Mapping[str, Any]) -> Any:
 def _outside(entry: dict[str, Any], **common: Any) -> Trial:
     if not entry.get("encode"):
         raise OptionError("an outside codec needs an encode command")
-    commands = {key: tuple(map(str, entry.get(key, ()))) for key in ("encode", "decode")}
+    commands: dict[str, Any] = {key: tuple(map(str, entry.get(key, ()))) for key in ("encode", "decode")}
     for key, words in commands.items():
         if words and not all(any(f"{{{name}}}" in word for word in words) for name in ("input", "output")):
             raise OptionError(f"its {key} command must have {{input}} and {{output}} in it")
@@ -196,7 +195,7 @@ def _outside(entry: dict[str, Any], **common: Any) -> Trial:
     ending = str(entry.get("ending", ".bin"))
     if not re.fullmatch(r"\.?\w[\w.-]{0,50}", ending):
         raise OptionError(f'ending must be the end of a file name, such as ".spz", not {ending!r}')
-    return Trial(ending=ending if "." in ending else f".{ending}", **commands, **common)  # type: ignore[arg-type]
+    return Trial(ending=ending if "." in ending else f".{ending}", **commands, **common)
 
 
 def _own(entry: dict[str, Any], **common: Any) -> Trial:

@@ -8,8 +8,8 @@ from pathlib import Path
 import jinja2
 
 from splatpack.bench.journal import Journal
-from splatpack.bench.results import BenchReport, data_url
-from splatpack.runtime.report import format_size
+from splatpack.bench.results import BenchReport
+from splatpack.runtime.report import data_url, format_size
 
 
 def report_page(report: BenchReport, plots: Mapping[tuple[str, str], bytes], journal: Journal) -> str:

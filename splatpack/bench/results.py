@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import csv
 import io
 import math
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from splatpack.bench.curves import Point, bd_rate, frontier
 from splatpack.errors import OptionError
-from splatpack.runtime.report import Report, Table, format_size
+from splatpack.runtime.report import Report, Table, data_url, format_size
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -196,10 +195,6 @@ class BenchReport(Report):
         paths = [path for name in self.plots if (path := Path(self.folder) / name).exists()]
         images = [f'<img width="800" src="{data_url(path.read_bytes(), "image/png")}">' for path in paths]
         return "".join(images) + super()._repr_html_()
-
-
-def data_url(data: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 def _bit_names(rows: Sequence[Row]) -> list[str]:

@@ -12,6 +12,7 @@ from splatpack.codec.compose import Codec
 from splatpack.codec.registry import is_built_in, stage_class, stage_ids
 from splatpack.errors import OptionError
 from splatpack.formats.registry import all_formats, get_format
+from splatpack.pipeline.settings import ADAPTIVE_FORMATS
 
 DEFAULT_QUALITIES = (34.0, 38.0, 42.0, 46.0)
 
@@ -21,7 +22,6 @@ _SWEEPS: dict[str, tuple[str, Sequence[Any]]] = {
     "sog": ("palette_size", (1024, 4096, 16384)),
 }
 _CHUNKED_SH = ("codebook:256", "codebook:4096", "codebook:16384", "spz", "8bit")
-_ADAPTIVE_FORMATS = ("spk", "spz", "sog", "compressed_ply")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ def built_in_trials(qualities: Sequence[float], cameras: bool = False, refine: b
     aids = ["cameras"] * cameras + ["refine"] * refine
     trials = [
         _adaptive(format, aids[:count], float(quality))
-        for format in _ADAPTIVE_FORMATS
+        for format in ADAPTIVE_FORMATS
         for count in range(len(aids) + 1)
         for quality in qualities
     ]

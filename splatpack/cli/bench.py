@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from splatpack.cli.parameters import Argument, Option
+from splatpack.cli.parameters import Argument, Option, option
 from splatpack.errors import OptionError
 from splatpack.runtime.report import Report
 
@@ -13,23 +13,19 @@ _ONLY = "Run only these codecs: names or patterns, such as 'spk-*,sog'."
 
 def command(
     scenes: Annotated[list[str], Argument(metavar="SCENE...", help="Scenes in any format.")],
-    out: Annotated[str, Option(metavar="DIR", help="Folder for the results. A sweep there is resumed.")],
-    codecs: Annotated[list[str] | None, Option(metavar="FILE", help="A TOML file of further codecs.")] = None,
+    out: Annotated[str, option("DIR", "Folder for the results. A sweep there is resumed.")],
+    codecs: Annotated[list[str] | None, option("FILE", "A TOML file of further codecs.")] = None,
     peers: Annotated[bool, Option("--peers", help="Add splat-transform, gsply and GaussForge.")] = False,
-    only: Annotated[list[str] | None, Option(metavar="NAMES", help=_ONLY)] = None,
-    quality: Annotated[str, Option(metavar="DB,...", help="Targets of the adaptive codecs.")] = "34,38,42,46",
-    anchor: Annotated[
-        str | None, Option(metavar="NAME", help="Anchor of the BD-rates. Default: sog.")
-    ] = None,
-    cameras: Annotated[list[str] | None, Option(metavar="PATH", help=_CAMERAS)] = None,
-    train_cameras: Annotated[list[str] | None, Option(metavar="PATH", help=_TRAIN)] = None,
+    only: Annotated[list[str] | None, option("NAMES", _ONLY)] = None,
+    quality: Annotated[str, option("DB,...", "Targets of the adaptive codecs.")] = "34,38,42,46",
+    anchor: Annotated[str | None, option("NAME", "Anchor of the BD-rates. Default: sog.")] = None,
+    cameras: Annotated[list[str] | None, option("PATH", _CAMERAS)] = None,
+    train_cameras: Annotated[list[str] | None, option("PATH", _TRAIN)] = None,
     refine: Annotated[bool, Option("--refine", help="Add curves of compress --refine. Slow.")] = False,
-    name: Annotated[list[str] | None, Option(metavar="TEXT", help="What to call each scene.")] = None,
-    views: Annotated[
-        int | None, Option(metavar="N", help="Views to generate, or to pick from --cameras.")
-    ] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="Limit for each encode and decode.")] = 600,
-    repeats: Annotated[int, Option(metavar="N", help="Time each step N times, and keep the best.")] = 1,
+    name: Annotated[list[str] | None, option("TEXT", "What to call each scene.")] = None,
+    views: Annotated[int | None, option("N", "Views to generate, or to pick from --cameras.")] = None,
+    timeout: Annotated[float, option("SECONDS", "Limit for each encode and decode.")] = 600,
+    repeats: Annotated[int, option("N", "Time each step N times, and keep the best.")] = 1,
     keep: Annotated[bool, Option("--keep", help="Keep the encoded files, in DIR/files.")] = False,
     force: Annotated[bool, Option("--force", "-f", help="Measure again what DIR already holds.")] = False,
 ) -> Report:

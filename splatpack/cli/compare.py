@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from splatpack.cli.options import Force
-from splatpack.cli.parameters import Argument, Option
-from splatpack.cli.render import Background, CameraPath, parse_background
+from splatpack.cli.options import Background, CameraPath, Force, parse_background
+from splatpack.cli.parameters import Argument, Option, option
 from splatpack.runtime.report import Report
 
 
@@ -13,20 +12,19 @@ def command(
     b: Annotated[str, Argument(metavar="B", help="The scene to measure against it.")],
     cameras: CameraPath = None,
     photos: Annotated[
-        str | None, Option(metavar="DIR", help="Also score both scenes against the cameras' photos.")
+        str | None, option("DIR", "Also score both scenes against the cameras' photos.")
     ] = None,
     views: Annotated[
-        int | None, Option(metavar="N", help="How many views. Default: every camera, or 24 generated ones.")
+        int | None, option("N", "How many views. Default: every camera, or 24 generated ones.")
     ] = None,
-    width: Annotated[int | None, Option(metavar="PIXELS", help="Render at this width.")] = None,
+    width: Annotated[int | None, option("PIXELS", "Render at this width.")] = None,
     background: Background = None,
     lpips: Annotated[bool, Option("--lpips", help="Also measure LPIPS; needs splatpack[lpips].")] = False,
     lpips_weights: Annotated[
-        str | None,
-        Option(metavar="PATH", help="Measure LPIPS with these VGG-16 weights, not Hugging Face's."),
+        str | None, option("PATH", "Measure LPIPS with these VGG-16 weights, not Hugging Face's.")
     ] = None,
     images: Annotated[
-        str | None, Option(metavar="DIR", help="Write a side-by-side and an error image of each view here.")
+        str | None, option("DIR", "Write a side-by-side and an error image of each view here.")
     ] = None,
     force: Force = False,
 ) -> Report:

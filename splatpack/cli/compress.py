@@ -5,13 +5,12 @@ from typing import Annotated, Any
 
 from splatpack.cli.edit_options import with_edit_options
 from splatpack.cli.format_options import Writing, with_read_options, with_write_options
-from splatpack.cli.options import Force, OutDir, Scheduler, To, input_and_output
-from splatpack.cli.parameters import Argument, Option
+from splatpack.cli.options import Force, OutDir, Scheduler, To, TrainingCameras, input_and_output
+from splatpack.cli.parameters import Argument, Option, option
 from splatpack.edit.settings import Edits
 from splatpack.runtime.report import Report
 
 _PATHS_HELP = "A scene or a trainer's output folder, then the output. With --out-dir, inputs only."
-_CAMERAS_HELP = "The training poses: cameras.json, transforms.json or a COLMAP folder."
 _SH_HELP = "How a fixed preset stores SH: half, 8bit, spz, codebook:K or none."
 
 
@@ -23,18 +22,16 @@ def command(
     edits: Edits,
     reading: dict[str, Any],
     writing: Writing,
-    quality: Annotated[
-        float | None, Option(metavar="DB", help="Rendered PSNR to reach. Default: 42.")
-    ] = None,
+    quality: Annotated[float | None, option("DB", "Rendered PSNR to reach. Default: 42.")] = None,
     size: Annotated[str | None, Option("--size", metavar="SIZE", help="The most bytes, such as 5MB.")] = None,
-    cameras: Annotated[str | None, Option(metavar="PATH", help=_CAMERAS_HELP)] = None,
+    cameras: TrainingCameras = None,
     refine: Annotated[bool, Option("--refine", help="Fit fewer splats to the source's renders.")] = False,
-    refine_steps: Annotated[int | None, Option(metavar="N", help="Refine for this many steps.")] = None,
+    refine_steps: Annotated[int | None, option("N", "Refine for this many steps.")] = None,
     lod: Annotated[
         bool, Option("--lod", help="Store levels of detail, coarse first, for streaming.")
     ] = False,
-    preset: Annotated[str | None, Option(metavar="NAME", help="adaptive, chunked, half or lossless.")] = None,
-    sh: Annotated[str | None, Option(metavar="CODING", help=_SH_HELP)] = None,
+    preset: Annotated[str | None, option("NAME", "adaptive, chunked, half or lossless.")] = None,
+    sh: Annotated[str | None, option("CODING", _SH_HELP)] = None,
     force: Force = False,
     out_dir: OutDir = None,
     to: To = None,

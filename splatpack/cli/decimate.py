@@ -4,12 +4,11 @@ from typing import Annotated, Any
 
 from splatpack.cli.edit_options import with_edit_options
 from splatpack.cli.format_options import Writing, with_read_options, with_write_options
-from splatpack.cli.options import Force, Scheduler
-from splatpack.cli.parameters import Argument, Option
+from splatpack.cli.options import Force, Scheduler, TrainingCameras
+from splatpack.cli.parameters import Argument, Option, option
 from splatpack.edit.settings import Edits
 from splatpack.runtime.report import Report
 
-_CAMERAS_HELP = "The training poses: cameras.json, transforms.json or a COLMAP folder."
 _VIEWS_HELP = "Renders that tell which splats are seen; 0 for none. Default: 32, or 64 with cameras."
 
 
@@ -19,14 +18,14 @@ _VIEWS_HELP = "Renders that tell which splats are seen; 0 for none. Default: 32,
 def command(
     scene: Annotated[str, Argument(metavar="IN", help="A scene, or a trainer's output folder.")],
     output: Annotated[str, Argument(metavar="OUT", help="Its ending chooses the format.")],
-    keep: Annotated[str, Option(metavar="SHARE|COUNT", help="Such as 25%, 50000 or 1.5M.")],
+    keep: Annotated[str, option("SHARE|COUNT", "Such as 25%, 50000 or 1.5M.")],
     edits: Edits,
     reading: dict[str, Any],
     writing: Writing,
-    cameras: Annotated[str | None, Option(metavar="PATH", help=_CAMERAS_HELP)] = None,
-    views: Annotated[int | None, Option(metavar="N", help=_VIEWS_HELP)] = None,
+    cameras: TrainingCameras = None,
+    views: Annotated[int | None, option("N", _VIEWS_HELP)] = None,
     refine: Annotated[bool, Option("--refine", help="Fit the result to the source's renders.")] = False,
-    refine_steps: Annotated[int | None, Option(metavar="N", help="Refine for this many steps.")] = None,
+    refine_steps: Annotated[int | None, option("N", "Refine for this many steps.")] = None,
     force: Force = False,
     scheduler: Scheduler = None,
 ) -> Report:

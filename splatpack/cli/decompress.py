@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-from splatpack.cli.edit_options import parse_numbers
 from splatpack.cli.format_options import Writing, with_write_options
-from splatpack.cli.options import Force, OutDir, Scheduler, To, input_and_output
-from splatpack.cli.parameters import Argument, Option
+from splatpack.cli.options import Force, OutDir, Scheduler, To, input_and_output, parse_numbers
+from splatpack.cli.parameters import Argument, Option, option
 from splatpack.runtime.report import Report
 
 _PARTIAL_HELP = "Read what is intact of a damaged .spk, or the first part of a level-of-detail one."
@@ -17,7 +16,7 @@ def command(
     paths: Annotated[list[str], Argument(metavar="IN [OUT]", help="With --out-dir, inputs only.")],
     writing: Writing,
     partial: Annotated[bool, Option("--partial", help=_PARTIAL_HELP)] = False,
-    box: Annotated[str | None, Option(metavar="X,Y,Z,X,Y,Z", help=_BOX_HELP)] = None,
+    box: Annotated[str | None, option("X,Y,Z,X,Y,Z", _BOX_HELP)] = None,
     force: Force = False,
     out_dir: OutDir = None,
     to: To = None,

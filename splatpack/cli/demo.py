@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from splatpack.cli.options import Force
-from splatpack.cli.parameters import Argument, Option
+from splatpack.cli.parameters import Argument, option
 from splatpack.runtime.report import Report
 
 _FOLDER_HELP = "Where the files go. Default: a new folder, splatpack-demo."
@@ -11,8 +11,8 @@ _FOLDER_HELP = "Where the files go. Default: a new folder, splatpack-demo."
 
 def command(
     folder: Annotated[str | None, Argument(metavar="[DIR]", help=_FOLDER_HELP)] = None,
-    splats: Annotated[int, Option(metavar="N", help="Splats in the scene.")] = 120_000,
-    quality: Annotated[float | None, Option(metavar="DB", help="As for compress.")] = None,
+    splats: Annotated[int, option("N", "Splats in the scene.")] = 120_000,
+    quality: Annotated[float | None, option("DB", "As for compress.")] = None,
     force: Force = False,
 ) -> Report:
     """Generate a still life, compress it, and measure and draw the loss from cameras that were held back."""

@@ -1,10 +1,10 @@
-"""The editing options that `convert` and `compress` share, listed in the order in which they apply."""
+"""The editing options that several commands share, listed in the order in which they apply."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from splatpack.cli.parameters import Option, option_group
+from splatpack.cli.options import parse_numbers
+from splatpack.cli.parameters import Option, option, option_group
 from splatpack.edit.settings import FLOATER_NEIGHBOURS, FLOATER_REACH, Edits
-from splatpack.errors import OptionError
 
 _AXES_HELP = (
     "Change axes, each named like RUB (+x right, +y up, +z back) or as colmap, opencv, opengl, gltf, "
@@ -12,35 +12,29 @@ _AXES_HELP = (
 )
 
 
-def _option(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text)
-
-
 def _edits(
-    axes: Annotated[str | None, _option("[FROM:]TO", _AXES_HELP)] = None,
-    mirror: Annotated[str | None, _option("x|y|z", "Negate these coordinates.")] = None,
-    scale: Annotated[str | None, _option("S|X,Y,Z", "Multiply all lengths.")] = None,
-    rotate: Annotated[str | None, _option("X,Y,Z", "Turn by these degrees about x, then y, then z.")] = None,
-    translate: Annotated[str | None, _option("X,Y,Z", "Move by this offset.")] = None,
-    matrix: Annotated[str | None, _option("A,B,...", "Apply a 3x3, 3x4 or 4x4 matrix, row by row.")] = None,
-    box: Annotated[str | None, _option("X,Y,Z,X,Y,Z", "Keep the splats between two corners.")] = None,
-    sphere: Annotated[str | None, _option("X,Y,Z,R", "Keep the splats inside a sphere.")] = None,
-    min_opacity: Annotated[
-        float | None, _option("ALPHA", "Remove splats fainter than this (0 to 1).")
-    ] = None,
-    min_size: Annotated[float | None, _option("LENGTH", "Remove splats with no axis this long.")] = None,
-    max_size: Annotated[float | None, _option("LENGTH", "Remove splats with a longer axis.")] = None,
+    axes: Annotated[str | None, option("[FROM:]TO", _AXES_HELP)] = None,
+    mirror: Annotated[str | None, option("x|y|z", "Negate these coordinates.")] = None,
+    scale: Annotated[str | None, option("S|X,Y,Z", "Multiply all lengths.")] = None,
+    rotate: Annotated[str | None, option("X,Y,Z", "Turn by these degrees about x, then y, then z.")] = None,
+    translate: Annotated[str | None, option("X,Y,Z", "Move by this offset.")] = None,
+    matrix: Annotated[str | None, option("A,B,...", "Apply a 3x3, 3x4 or 4x4 matrix, row by row.")] = None,
+    box: Annotated[str | None, option("X,Y,Z,X,Y,Z", "Keep the splats between two corners.")] = None,
+    sphere: Annotated[str | None, option("X,Y,Z,R", "Keep the splats inside a sphere.")] = None,
+    min_opacity: Annotated[float | None, option("ALPHA", "Remove splats fainter than this (0 to 1).")] = None,
+    min_size: Annotated[float | None, option("LENGTH", "Remove splats with no axis this long.")] = None,
+    max_size: Annotated[float | None, option("LENGTH", "Remove splats with a longer axis.")] = None,
     floaters: Annotated[bool, Option("--remove-floaters", help="Remove isolated splats.")] = False,
     floater_reach: Annotated[
-        float | None, _option("SIZES", f"How far a neighbour may be. Default: {FLOATER_REACH:g} splat sizes.")
+        float | None, option("SIZES", f"How far a neighbour may be. Default: {FLOATER_REACH:g} splat sizes.")
     ] = None,
     floater_neighbours: Annotated[
-        int | None, _option("N", f"Neighbours that a splat needs. Default: {FLOATER_NEIGHBOURS}.")
+        int | None, option("N", f"Neighbours that a splat needs. Default: {FLOATER_NEIGHBOURS}.")
     ] = None,
     recentre: Annotated[
         bool, Option("--recentre", "--recenter", help="Move the scene's middle to 0.")
     ] = False,
-    sh_degree: Annotated[int | None, _option("N", "Keep SH bands up to this degree.")] = None,
+    sh_degree: Annotated[int | None, option("N", "Keep SH bands up to this degree.")] = None,
 ) -> Edits:
     return Edits(
         axes=axes,
@@ -62,13 +56,5 @@ def _edits(
     )
 
 
-def parse_numbers(option: str, text: str | None) -> tuple[float, ...] | None:
-    """The numbers in an option's value, such as "1,2,-3"."""
-    try:
-        return None if text is None else tuple(float(part) for part in text.split(","))
-    except ValueError:
-        raise OptionError(f"{option} takes numbers with commas between them, not {text!r}") from None
-
-
-with_edit_options = option_group("edits", _edits)
+with_edit_options = option_group("edits", _edits, "Editing")
 """Decorator for a command with an argument `edits: Edits`."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from splatpack.cli.parameters import Option, option_group
+from splatpack.cli.parameters import option, option_group
 from splatpack.errors import OptionError
 
 _ACTIVATED_HELP = (
@@ -14,20 +14,12 @@ _ACTIVATED_HELP = (
 _PREFIXES = ("spz", "sog", "ksplat")
 
 
-def _option(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text)
-
-
 def _reading(
-    input_format: Annotated[str | None, _option("NAME", "Read as this format, whatever the content.")] = None,
-    activated: Annotated[str | None, _option("both|scales|opacity|none", _ACTIVATED_HELP)] = None,
-    input_axes: Annotated[
-        str | None, _option("AXES", "The axes that an SPZ really has, such as RUB.")
-    ] = None,
-    level: Annotated[
-        int | None, _option("N", "The level of a streamed SOG to read. 0 is the finest.")
-    ] = None,
-    read_option: Annotated[list[str] | None, _option("KEY=VALUE", "Any other option of the reader.")] = None,
+    input_format: Annotated[str | None, option("NAME", "Read as this format, whatever the content.")] = None,
+    activated: Annotated[str | None, option("both|scales|opacity|none", _ACTIVATED_HELP)] = None,
+    input_axes: Annotated[str | None, option("AXES", "The axes that an SPZ really has, such as RUB.")] = None,
+    level: Annotated[int | None, option("N", "The level of a streamed SOG to read. 0 is the finest.")] = None,
+    read_option: Annotated[list[str] | None, option("KEY=VALUE", "Any other option of the reader.")] = None,
 ) -> dict[str, Any]:
     flags = {"format": input_format, "activated": activated, "axes": input_axes, "level": level}
     return _given(flags) | _pairs("--read-option", read_option or ())
@@ -46,7 +38,7 @@ class Writing:
 
     def keywords(self, output: str) -> dict[str, Any]:
         """The arguments for writing `output`. A flag named after a format is refused for any other."""
-        from splatpack.formats.registry import check_options, output_format
+        from splatpack.formats.registry import output_format
 
         format, keywords = output_format(output, self.format), {}
         chosen = format.name
@@ -55,23 +47,23 @@ class Writing:
             if prefix in _PREFIXES and prefix not in chosen.split("_"):
                 raise OptionError(f"{output}: --{prefix}-{rest} is for {prefix} output, not {chosen}")
             keywords[rest if prefix in _PREFIXES else flag] = value
-        check_options(format.writer(), keywords, f"{output}: writing {chosen}")
+        format.checked_writer(output, keywords)
         return keywords | {"format": chosen}
 
 
 def _writing(
-    format: Annotated[str | None, _option("NAME", "Write this format, whatever the name's ending.")] = None,
-    spz_version: Annotated[int | None, _option("2|3|4", "Default: 4.")] = None,
-    spz_axes: Annotated[str | None, _option("AXES", "Turn an SPZ to these axes, and tag it.")] = None,
-    sh_bits: Annotated[str | None, _option("N|N,N", "SPZ: bits for SH, or for band 1 and the rest.")] = None,
-    fractional_bits: Annotated[int | None, _option("N", "SPZ: positions take steps of 2^-N.")] = None,
-    sog_version: Annotated[int | None, _option("2|3", "Default: 2.")] = None,
-    palette_size: Annotated[int | None, _option("N", "SOG: the most entries of the SH palette.")] = None,
-    colour_error: Annotated[float | None, _option("E", "SOG: the palette's RMS error, in 255ths.")] = None,
-    ksplat_level: Annotated[int | None, _option("0|1|2", "Default: 1.")] = None,
-    effort: Annotated[int | None, _option("N", "SPZ: the zstd or gzip level. SOG: 0 to 4.")] = None,
-    order: Annotated[str | None, _option("NAME", "The order of the splats; `keep` is the input's.")] = None,
-    write_option: Annotated[list[str] | None, _option("KEY=VALUE", "Any other option of the writer.")] = None,
+    format: Annotated[str | None, option("NAME", "Write this format, whatever the name's ending.")] = None,
+    spz_version: Annotated[int | None, option("2|3|4", "Default: 4.")] = None,
+    spz_axes: Annotated[str | None, option("AXES", "Turn an SPZ to these axes, and tag it.")] = None,
+    sh_bits: Annotated[str | None, option("N|N,N", "SPZ: bits for SH, or for band 1 and the rest.")] = None,
+    fractional_bits: Annotated[int | None, option("N", "SPZ: positions take steps of 2^-N.")] = None,
+    sog_version: Annotated[int | None, option("2|3", "Default: 2.")] = None,
+    palette_size: Annotated[int | None, option("N", "SOG: the most entries of the SH palette.")] = None,
+    colour_error: Annotated[float | None, option("E", "SOG: the palette's RMS error, in 255ths.")] = None,
+    ksplat_level: Annotated[int | None, option("0|1|2", "Default: 1.")] = None,
+    effort: Annotated[int | None, option("N", "SPZ: the zstd or gzip level. SOG: 0 to 4.")] = None,
+    order: Annotated[str | None, option("NAME", "The order of the splats; `keep` is the input's.")] = None,
+    write_option: Annotated[list[str] | None, option("KEY=VALUE", "Any other option of the writer.")] = None,
 ) -> Writing:
     flags = {
         "spz_version": spz_version,

@@ -17,7 +17,7 @@ from typing import Annotated, Any
 import click
 
 from splatpack.cli.console import Terminal, show_error, show_note
-from splatpack.cli.parameters import Option, Parser, option_group
+from splatpack.cli.parameters import Option, Parser, option, option_group
 from splatpack.runtime.progress import Listener, listen
 from splatpack.runtime.report import Report, format_size
 from splatpack.runtime.resources import parse_size, resources
@@ -30,9 +30,9 @@ _SCRATCH_HELP = "Folder for temporary data. Default: beside the output."
 class _Shared:
     quiet: Annotated[bool, Option("-q", "--quiet", help="Print errors only.")] = False
     as_json: Annotated[bool, Option("--json", help="Print the result as one JSON object.")] = False
-    threads: Annotated[int | None, Option(metavar="N", help="Threads. Default: every core.")] = None
-    memory: Annotated[str | None, Option(metavar="SIZE", help=_MEMORY_HELP)] = None
-    scratch: Annotated[str | None, Option(metavar="DIR", help=_SCRATCH_HELP)] = None
+    threads: Annotated[int | None, option("N", "Threads. Default: every core.")] = None
+    memory: Annotated[str | None, option("SIZE", _MEMORY_HELP)] = None
+    scratch: Annotated[str | None, option("DIR", _SCRATCH_HELP)] = None
 
 
 def invoke(name: str, command: Callable[..., Report | None], arguments: Sequence[str]) -> int:

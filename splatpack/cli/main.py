@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from splatpack import __version__
-from splatpack.errors import SplatpackError
+from splatpack.errors import SplatpackError, with_notes
 
 COMMANDS = {
     "demo": "Generate a scene, compress it, and show the result.",
@@ -59,22 +59,18 @@ def run(arguments: Sequence[str]) -> int:
 
         return invoke(name, import_module(f"splatpack.cli.{name}").command, arguments[1:])
     except SplatpackError as error:
-        return _fail(_with_notes(str(error), error), 1)
+        return _fail(with_notes(str(error), error), 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails too.
         return 128 + 13
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        return _fail(_with_notes(f"{where}{error.strerror or error}", error), 1)
+        return _fail(with_notes(f"{where}{error.strerror or error}", error), 1)
     except MemoryError as error:
-        return _fail(_with_notes("out of memory; give --memory what this machine can spare", error), 1)
+        return _fail(with_notes("out of memory; give --memory what this machine can spare", error), 1)
     except KeyboardInterrupt as error:
         number = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
-        return _fail(_with_notes("interrupted", error), 128 + number)
-
-
-def _with_notes(message: str, error: BaseException) -> str:
-    return "; ".join([message, *getattr(error, "__notes__", ())])
+        return _fail(with_notes("interrupted", error), 128 + number)
 
 
 def _fail(message: str, status: int) -> int:

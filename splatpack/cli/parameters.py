@@ -16,6 +16,11 @@ class Option:
         self.flags, self.metavar, self.help = flags, metavar, help
 
 
+def option(metavar: str, text: str) -> Option:
+    """A short way to write an `Option` that takes a value, and is named after its parameter."""
+    return Option(metavar=metavar, help=text)
+
+
 class Argument:
     """Marks a parameter as positional. A list takes all the words that are left."""
 
@@ -24,7 +29,7 @@ class Argument:
 
 
 def option_group(
-    name: str, build: Callable[..., Any], title: str = "Editing"
+    name: str, build: Callable[..., Any], title: str
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Decorator: offer the parameters of `build` as options, and pass its result as the argument `name`."""
     grouped = [p.replace(annotation=Annotated[p.annotation, title]) for p in _parameters(build)]
@@ -56,9 +61,8 @@ class Parser(click.Command):
             if isinstance(marker, Argument):
                 sections.setdefault("Arguments", []).append((marker.metavar, marker.help))
             else:
-                sections.setdefault(group[0] if group else "Options", []).append(
-                    parameter.get_help_record(ctx)
-                )
+                title = group[0] if group else "Options"
+                sections.setdefault(title, []).append(parameter.get_help_record(ctx))
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=26)
@@ -79,7 +83,7 @@ def _to_click(parameter: inspect.Parameter) -> click.Parameter:
     settings |= {} if required or parameter.default is None else {"default": parameter.default}
     if many:
         (kind,) = get_args(kind)
-        settings["callback"] = lambda context, option, values: list(values) or None
+        settings["callback"] = lambda context, own, values: list(values) or None
     if isinstance(marker, Argument):
         return click.Argument([parameter.name], type=kind, nargs=-1 if many else 1, **settings)
     flags = marker.flags or [f"--{parameter.name.replace('_', '-')}"]

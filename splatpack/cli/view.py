@@ -4,9 +4,8 @@ import os
 import sys
 from typing import Annotated
 
-from splatpack.cli.options import Force
-from splatpack.cli.parameters import Argument, Option
-from splatpack.cli.render import CameraPath, parse_up
+from splatpack.cli.options import CameraPath, Force, parse_up
+from splatpack.cli.parameters import Argument, Option, option
 from splatpack.runtime.report import Report
 
 _EXPORT_HELP = "Write a static site here, for any host that honours Range, and do not serve."
@@ -17,12 +16,12 @@ _BUDGET_HELP = "The most splats to draw of a scene. Default: 4 million, and 1 mi
 def command(
     scene: Annotated[str, Argument(metavar="FILE", help="A scene, in any format.")],
     other: Annotated[str | None, Argument(metavar="[OTHER]", help="A second one, for a split view.")] = None,
-    export: Annotated[str | None, Option(metavar="DIR", help=_EXPORT_HELP)] = None,
-    assets: Annotated[str | None, Option(metavar="DIR", help=_ASSETS_HELP)] = None,
+    export: Annotated[str | None, option("DIR", _EXPORT_HELP)] = None,
+    assets: Annotated[str | None, option("DIR", _ASSETS_HELP)] = None,
     cameras: CameraPath = None,
-    up: Annotated[str | None, Option(metavar="AXIS", help="As for render.")] = None,
-    budget: Annotated[int | None, Option(metavar="N", help=_BUDGET_HELP)] = None,
-    port: Annotated[int, Option(metavar="N", help="The port on 127.0.0.1. Default: any free one.")] = 0,
+    up: Annotated[str | None, option("AXIS", "As for render.")] = None,
+    budget: Annotated[int | None, option("N", _BUDGET_HELP)] = None,
+    port: Annotated[int, option("N", "The port on 127.0.0.1. Default: any free one.")] = 0,
     no_open: Annotated[bool, Option("--no-open", help="Print the address, and open no browser.")] = False,
     force: Force = False,
 ) -> Report:

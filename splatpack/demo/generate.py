@@ -6,8 +6,9 @@ import numpy as np
 
 from splatpack.demo.lighting import bake
 from splatpack.demo.still_life import Thing, still_life
-from splatpack.demo.surfaces import GOLDEN_ANGLE, unit
+from splatpack.demo.surfaces import GOLDEN_ANGLE
 from splatpack.errors import OptionError
+from splatpack.kernels.directions import unit
 from splatpack.render.camera import Camera
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
@@ -56,9 +57,8 @@ def _splats(thing: Thing, count: int, blockers: np.ndarray, degree: int, rng: np
     sh_dc += rng.normal(0, 0.03, (count, 1))
     sh_rest += 0.008 * rng.standard_normal((count, 1, sh_rest.shape[2]), np.float32)
     sh_rest += 0.003 * rng.standard_normal(sh_rest.shape, np.float32)
-    log_scales = np.log(points.spacing * np.array([0.85, 0.6, 0.1])) + rng.normal(
-        0, (0.2, 0.2, 0.5), (count, 3)
-    )
+    usual_scales = points.spacing * np.array([0.85, 0.6, 0.1])
+    log_scales = np.log(usual_scales) + rng.normal(0, (0.2, 0.2, 0.5), (count, 3))
     normals = unit(points.normals + rng.normal(0, 0.05, (count, 3))) @ _AXES.T
     rotations = _facing(normals, rng.uniform(0, np.pi, count))
     return Splats(

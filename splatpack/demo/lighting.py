@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from splatpack.demo.surfaces import Points, unit
+from splatpack.demo.surfaces import Points
+from splatpack.kernels.directions import unit
 from splatpack.kernels.sh_basis import sh_basis
 from splatpack.scene import SH_C0
 

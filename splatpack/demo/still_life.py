@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from splatpack.demo.surfaces import Points, Shape, ball, lathe, noise, spread, tube, unit
+from splatpack.demo.surfaces import Points, Shape, ball, lathe, noise, spread, tube
+from splatpack.kernels.directions import unit
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from splatpack.kernels.directions import unit
+
 Shape = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From `along` in 0..1 and an angle `around` to (n, 3) points."""
 
@@ -22,10 +24,6 @@ class Points:
     around: np.ndarray
     spacing: float
     """The usual distance between neighbours."""
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
 def spread(shape: Shape, count: int, rng: np.random.Generator) -> Points:
@@ -52,9 +50,8 @@ def lathe(centre: Sequence[float], outline: Sequence[tuple[float, float]]) -> Sh
     """A smoothed outline of (radius, height) pairs, turned about an upright axis. Upwards, it faces out."""
     corners = np.array(outline, float)
     for _ in range(4):  # Chaikin's corner cutting.
-        cuts = np.stack(
-            [0.75 * corners[:-1] + 0.25 * corners[1:], 0.25 * corners[:-1] + 0.75 * corners[1:]], 1
-        )
+        starts, ends = corners[:-1], corners[1:]
+        cuts = np.stack([0.75 * starts + 0.25 * ends, 0.25 * starts + 0.75 * ends], 1)
         corners = np.vstack([corners[0], *cuts, corners[-1]])
     knots = np.linspace(0, 1 + _STEP, len(corners))
 

@@ -16,7 +16,7 @@ from splatpack.edit import pairing
 from splatpack.edit.filters import usable_rows
 from splatpack.edit.mixture import amplitudes, log_widths, merge_groups, typical_width
 from splatpack.errors import OptionError
-from splatpack.kernels.checks import as_array
+from splatpack.kernels.checks import as_array, check_weights
 from splatpack.kernels.morton import MortonGrid, morton_order
 from splatpack.kernels.rows import copy_columns, take_rows
 from splatpack.kernels.simd import LANES, aligned_zeros
@@ -43,8 +43,9 @@ def decimate(scene: Splats, count: int, weights: np.ndarray | None = None) -> Sp
         raise OptionError(f"the count to keep must be a whole number of at least 1, not {count!r}")
     usable = usable_rows(scene)
     if weights is not None:
-        amplitudes(weights, len(scene))
-        weights = np.asarray(weights, np.float64)[usable]
+        weights = np.asarray(weights, np.float64)
+        check_weights(weights, len(scene))
+        weights = weights[usable]
         weights = weights / weights.mean() if weights.any() else None
     scene = scene if usable.all() else scene[usable]
     if count >= len(scene):

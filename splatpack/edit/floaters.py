@@ -17,7 +17,6 @@ from splatpack.edit.transforms import sample_step
 from splatpack.errors import OptionError
 from splatpack.kernels.morton import MortonGrid
 from splatpack.runtime.jit import kernel
-from splatpack.runtime.progress import task
 from splatpack.runtime.resources import memory_budget
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import imap
@@ -54,15 +53,13 @@ def find_floaters(
     check_floater_options(reach, neighbours)
     found = [np.empty(0, np.int64)]
     with RecordTable(_RECORD.itemsize, source.header.count) as table:
-        with task("Finding floaters", source.header.count) as advance:
-            start = 0
-            for records, finite in source.map(_records):
-                records["row"] = np.arange(start, start + len(records))
-                found.append(records["row"][~finite])
-                rows = records.view(np.uint8).reshape(-1, _RECORD.itemsize)
-                table.append(rows if finite.all() else rows[finite])
-                start += len(records)
-                advance(len(records))
+        start = 0
+        for records, finite in source.tracked_map("Finding floaters", _records):
+            records["row"] = np.arange(start, start + len(records))
+            found.append(records["row"][~finite])
+            rows = records.view(np.uint8).reshape(-1, _RECORD.itemsize)
+            table.append(rows if finite.all() else rows[finite])
+            start += len(records)
         if table.count:
             found += _isolated(table, reach, neighbours)
     return np.sort(np.concatenate(found))

@@ -13,7 +13,7 @@ import numpy as np
 from splatpack.edit.transforms import sample_step
 from splatpack.errors import OptionError
 from splatpack.kernels.appearance import sigmoid
-from splatpack.kernels.checks import as_array
+from splatpack.kernels.checks import as_array, check_weights
 from splatpack.kernels.ellipsoid import principal_axes, unit_axes
 from splatpack.kernels.sort import radix_argsort
 from splatpack.runtime.jit import helper, kernel
@@ -54,8 +54,7 @@ def amplitudes(weights: np.ndarray | None, count: int) -> np.ndarray:
     if weights is None:
         return np.ones(count, np.float32)
     weights = as_array(weights, np.float64, "weights")
-    if len(weights) != count or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise OptionError(f"weights must be {count:,} finite numbers, none below 0")
+    check_weights(weights, count)
     return np.sqrt(weights.clip(1e-16, 1e12)).astype(np.float32)
 
 
@@ -158,10 +157,8 @@ def _match_moments(
         if stop - first == 1:
             shares[first], new_opacities[group] = 1.0, opacities[anchor]
             for k in range(3):
-                new_positions[group, k], new_log_scales[group, k] = (
-                    positions[anchor, k],
-                    log_scales[anchor, k],
-                )
+                new_positions[group, k] = positions[anchor, k]
+                new_log_scales[group, k] = log_scales[anchor, k]
             for k in range(4):
                 new_rotations[group, k] = rotations[anchor, k]
             continue

@@ -195,11 +195,9 @@ def merge_pairs(clusters: Any, offers: Any, steps: Any, alive: Any, taken: Any) 
         taken[i], taken[j], alive[j], offers[done] = True, True, False, i
         done += 1
         share = clusters[j, MASS] / (np.float64(clusters[i, MASS]) + clusters[j, MASS])
-        x, y, z = (
-            clusters[j, 0] - clusters[i, 0],
-            clusters[j, 1] - clusters[i, 1],
-            clusters[j, 2] - clusters[i, 2],
-        )
+        x = clusters[j, CENTRE] - clusters[i, CENTRE]
+        y = clusters[j, CENTRE + 1] - clusters[i, CENTRE + 1]
+        z = clusters[j, CENTRE + 2] - clusters[i, CENTRE + 2]
         for k in range(COLOUR, COLOUR + 3):
             clusters[i, CONTRAST] += share * (clusters[j, k] - clusters[i, k]) ** 2
         for k, product in enumerate((x * x, y * y, z * z, x * y, x * z, y * z)):

@@ -14,7 +14,6 @@ from splatpack.edit.settings import Edits
 from splatpack.edit.sources import MappedSource, SelectedSource, Selection, first_block
 from splatpack.kernels.affine import AffineTransform
 from splatpack.kernels.sh_rotation import axes_matrix
-from splatpack.runtime.progress import task
 from splatpack.scene import Metadata, Splats
 from splatpack.source import Source
 
@@ -122,11 +121,9 @@ def _select(source: Source, tests: dict[str, filters.Test], removed: dict[str, i
         return mask, left
 
     selection, totals = Selection(), np.zeros(len(tests) + 1, np.int64)
-    with task("Filtering", source.header.count) as advance:
-        for mask, left in source.map(judge):
-            selection.append(mask)
-            totals += left
-            advance(len(mask))
+    for mask, left in source.tracked_map("Filtering", judge):
+        selection.append(mask)
+        totals += left
     removed.update(zip(tests, (-np.diff(totals)).tolist(), strict=True))
     return selection
 

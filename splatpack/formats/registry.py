@@ -47,6 +47,11 @@ class Format:
             raise OptionError(f"the {self.name} format cannot be written this way")
         return writer
 
+    def checked_writer(self, location: Location, options: dict[str, Any]) -> Callable[..., WriteReport]:
+        """`writer`, once it is known to take `options`. `location` is for the message."""
+        check_options(self.writer(), options, f"{file_name(location)}: writing {self.name}")
+        return self.writer()
+
 
 _BUILT_IN = (
     Format("ply", "splatpack.formats.ply", (".ply",)),
@@ -141,19 +146,14 @@ def recognise(file: InputFile) -> Format:
     raise file.error(known_foreign or f"does not start like {expected} splat scene that splatpack knows")
 
 
-def option_names(function: Callable[..., Any]) -> list[str] | None:
-    """The keyword options of a reader or writer; None if it takes any."""
-    parameters = inspect.signature(function).parameters.values()
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return None
-    return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
-
-
 def check_options(function: Callable[..., Any], options: dict[str, Any], subject: str) -> None:
     """Refuse options that a reader or writer does not have, since ignoring one would hide a mistake."""
-    known = option_names(function)
+    parameters = inspect.signature(function).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return
+    known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     for name in options:
-        if known is not None and name not in known:
+        if name not in known:
             hint = f"its options are {', '.join(known)}" if known else "it has none"
             raise OptionError(f"{subject} has no option {name!r}; {hint}")
 
@@ -191,8 +191,6 @@ def write_source(
     location: Location, source: Source, format: str | None = None, force: bool = False, **options: Any
 ) -> WriteReport:
     """Write a source. The output appears whole or not at all, and replaces a file only with `force`."""
-    chosen = output_format(location, format)
-    writer = chosen.writer()
-    check_options(writer, options, f"{file_name(location)}: writing {chosen.name}")
+    writer = output_format(location, format).checked_writer(location, options)
     with Output(location, force, inputs=[source.name, *files_of(source)]) as output:
         return writer(source, output, **options)

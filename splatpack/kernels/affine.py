@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from splatpack.errors import OptionError
+from splatpack.kernels.checks import as_array
 from splatpack.kernels.ellipsoid import Vector, principal_axes, scaled, unit_axes
 from splatpack.kernels.sh_rotation import apply_sh_matrix, sh_rotation_matrix
 from splatpack.runtime.jit import helper, kernel
@@ -49,7 +50,7 @@ class AffineTransform:
 
     def points(self, positions: np.ndarray) -> np.ndarray:
         """(n, 3) float32 centres, worked out in float64."""
-        positions = _rows(positions, 3)
+        positions = as_array(positions, np.float32, "positions", 3)
         if np.array_equal(self.matrix, np.eye(4)):
             return positions
         moved = np.empty_like(positions)
@@ -58,7 +59,8 @@ class AffineTransform:
 
     def shapes(self, log_scales: np.ndarray, rotations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(n, 3) log scales and (n, 4) wxyz quaternions. A 2DGS disc stays a disc."""
-        log_scales, rotations = _rows(log_scales, 3), _rows(rotations, 4)
+        log_scales = as_array(log_scales, np.float32, "log_scales", 3)
+        rotations = as_array(rotations, np.float32, "rotations", 4)
         if len(log_scales) != len(rotations):
             raise OptionError(f"{len(log_scales)} scales do not match {len(rotations)} rotations")
         turned = np.empty_like(rotations)
@@ -82,13 +84,6 @@ class AffineTransform:
         if degree not in self._sh_matrices:
             self._sh_matrices[degree] = sh_rotation_matrix(self.orthogonal, degree)
         return apply_sh_matrix(sh_rest, self._sh_matrices[degree])
-
-
-def _rows(array: np.ndarray, width: int) -> np.ndarray:
-    array = np.ascontiguousarray(array, np.float32)
-    if array.shape[1:] != (width,):
-        raise OptionError(f"expected an array of shape (n, {width}), not {array.shape}")
-    return array
 
 
 def _left_product(rotation: np.ndarray) -> np.ndarray:

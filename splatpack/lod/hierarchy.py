@@ -113,9 +113,8 @@ class Hierarchy:
         low, high = np.moveaxis(bounds - (camera.position - self.header.meta.origin), 1, 0)
         distances = np.linalg.norm(np.clip(0, low, high), axis=1)
         normals, margins = _inward_normals(camera), _MARGIN * errors[:, None]
-        reach = np.maximum((low - margins)[:, None] * normals, (high + margins)[:, None] * normals).sum(
-            axis=2
-        )
+        least, most = (low - margins)[:, None], (high + margins)[:, None]
+        reach = np.maximum(least * normals, most * normals).sum(axis=2)
         pixels = max(camera.fx, camera.fy) * errors / np.maximum(distances, errors).clip(1e-300)
         return np.where((reach >= 0).all(axis=1), pixels, 0.0).tolist(), distances.tolist()
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from splatpack.optimize.views import ViewSet
-from splatpack.render.metrics import mse
+from splatpack.render.metrics import mse, psnr_from_mse
 from splatpack.render.renderer import Renderer
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
@@ -117,9 +116,9 @@ class Grade:
         mean = _fair_mean(errors[likely], realism) / np.average(coverage, weights=realism) ** surrounded
         if orbits.any():
             mean = max(mean, _fair_mean(errors[orbits], weights[orbits]))
-        psnr = decibels(mean)
-        weak = (decibels(_weak(errors[chosen])) for chosen in (likely, orbits | (kinds == _CLOSE_UP)))
-        return cls(psnr, min(psnr, decibels(errors[likely].max())), *weak)
+        psnr = psnr_from_mse(mean)
+        weak = (psnr_from_mse(_weak(errors[chosen])) for chosen in (likely, orbits | (kinds == _CLOSE_UP)))
+        return cls(psnr, min(psnr, psnr_from_mse(errors[likely].max())), *weak)
 
     @property
     def weak_level(self) -> float:
@@ -139,7 +138,3 @@ def _weak(errors: np.ndarray) -> float:
 def _fair_mean(errors: np.ndarray, weights: np.ndarray) -> float:
     """One fluke counts for no more than four times the next worst view."""
     return float(np.average(np.minimum(errors, 4 * _weak(errors)), weights=weights))
-
-
-def decibels(error: float) -> float:
-    return -10 * math.log10(error) if error > 0 else math.inf

@@ -13,7 +13,7 @@ from splatpack.codec.sensitivity import COLOUR, COUPLING, OPACITY, SCALE, SHIFT,
 from splatpack.kernels.directions import CELLS
 from splatpack.kernels.simd import LANES, load, scratch, sqrt, store
 from splatpack.optimize.sensitivity import measure
-from splatpack.optimize.vantage import log_widths
+from splatpack.optimize.vantage import log_face_widths
 from splatpack.optimize.views import ViewSet, plan_views
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
@@ -68,7 +68,7 @@ def _pixel_widths(rows: np.ndarray) -> np.ndarray:
     starts = np.arange(0, len(rows), BLOCK_ROWS)
     if not len(starts):
         return np.empty(0)
-    local = np.add.reduceat(log_widths(rows), starts) / np.diff(starts, append=len(rows))
+    local = np.add.reduceat(log_face_widths(rows), starts) / np.diff(starts, append=len(rows))
     return np.exp((local + np.median(local)) / 2) / _PIXELS_PER_SPLAT
 
 

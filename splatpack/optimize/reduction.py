@@ -25,9 +25,8 @@ def lower_degree(measured: Measured, degree: int) -> Measured:
     def fit(start: int, stop: int) -> None:
         shares = np.square(sensitivity.directions[start:stop], dtype=np.float32) + 1
         shares += _EVERYWHERE * shares.mean(1, keepdims=True)
-        gram = np.einsum("nc,ck->nk", shares, products.reshape(len(products), -1)).reshape(
-            -1, *products.shape[1:]
-        )
+        gram = np.einsum("nc,ck->nk", shares, products.reshape(len(products), -1))
+        gram = gram.reshape(-1, *products.shape[1:])
         dropped = splats.sh_rest[start:stop, :, kept - 1 :].transpose(0, 2, 1)
         extra = np.linalg.solve(gram[:, :, :kept], gram[:, :, kept:] @ dropped)
         sh_dc[start:stop] += extra[:, 0] / SH_C0

@@ -159,10 +159,8 @@ def _axis_terms(own: Any, second: Any, third: Any, conic: Any, inverse: Any, sha
 @fused_kernel
 def _closed_forms(table: Any, table_rows: Any, view: View, terms: Any) -> None:
     for start in range(0, len(table_rows), LANES):
-        splats, measured = (
-            gather_columns(table, table_rows, start),
-            transpose(load_rows(terms, start * LANES)),
-        )
+        splats = gather_columns(table, table_rows, start)
+        measured = transpose(load_rows(terms, start * LANES))
         _, (first, second, third), (xx, xy, yy, sharp) = footprint(splats, view)
         inverse = 1.0 / (sharp + FILTER_VARIANCE * (xx + yy + FILTER_VARIANCE))
         conic = (yy + FILTER_VARIANCE) * inverse, -xy * inverse, (xx + FILTER_VARIANCE) * inverse

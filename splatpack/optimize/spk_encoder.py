@@ -10,9 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from splatpack.codec.adaptive.goals import goals_of
-from splatpack.codec.adaptive.stage import AdaptiveStage, Coded
+from splatpack.codec.adaptive.stage import AdaptiveStage
 from splatpack.codec.adaptive.training import fit_stage
 from splatpack.codec.blocks import Block
+from splatpack.codec.columns import Columns
+from splatpack.codec.stage import Stage
 from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses
 from splatpack.formats.spk_writer import spk_size, write_spk
@@ -51,7 +53,7 @@ class SpkEncoder(Encoder):
         stage, goals = self._stage, goals_of(*region)
 
         def one(rows: np.ndarray) -> tuple[Splats, np.ndarray, Block]:
-            coded: Coded = stage.code(goals, rows, price)
+            coded = stage.code(goals, rows, price)
             return coded.decoded, coded.rows, coded.block()
 
         results = parallel_map(one, self.block_rows(region, price))
@@ -67,13 +69,15 @@ class SpkEncoder(Encoder):
         return _split(worth_keeping(region, price), _BLOCK_SPLATS)
 
     def size(self, payloads: Payloads) -> int:
-        return spk_size(
-            self.header, [self._stage], [self._stage.stored_tables], chain.from_iterable(payloads())
-        )
+        return spk_size(*self.head, chain.from_iterable(payloads()))
 
     def write(self, output: Output, payloads: Payloads) -> WriteReport:
-        blocks = chain.from_iterable(payloads())
-        return write_spk(output, self.header, [self._stage], [self._stage.stored_tables], blocks)
+        return write_spk(output, *self.head, chain.from_iterable(payloads()))
+
+    @property
+    def head(self) -> tuple[Header, list[Stage], list[Columns]]:
+        """The header, stages and tables, as `write_spk` takes them."""
+        return self.header, [self._stage], [self._stage.stored_tables]
 
     @property
     def _stage(self) -> AdaptiveStage:

@@ -16,6 +16,7 @@ import numpy as np
 
 from splatpack.kernels.directions import spiral, unit
 from splatpack.kernels.ellipsoid import dot, unit_axes
+from splatpack.kernels.quaternions import rotation_matrices
 from splatpack.kernels.sh_basis import sh_basis
 from splatpack.render.renderer import Renderer
 from splatpack.render.table import BLOCK_ROWS, LOG_SCALE, OPACITY, POSITION, ROTATION
@@ -47,15 +48,14 @@ class Vantage:
         totals = alphas.cumsum()
         anchors = np.searchsorted(totals, (np.arange(_PATCHES) + rng.random()) / _PATCHES * totals[-1])
         first = anchors // BLOCK_ROWS * BLOCK_ROWS
-        self._members = (
-            first[:, None] + np.arange(BLOCK_ROWS) % np.minimum(count - first, BLOCK_ROWS)[:, None]
-        )
+        lengths = np.minimum(count - first, BLOCK_ROWS)
+        self._members = first[:, None] + np.arange(BLOCK_ROWS) % lengths[:, None]
         self.points = rows[anchors, POSITION : POSITION + 3].astype(float)
         """(patches, 3), relative to the scene's origin."""
 
         sample = rows[np.searchsorted(totals, (np.arange(4096) + 0.5) / 4096 * totals[-1]), :3].astype(float)
         self.low, self.high = np.quantile(sample, [0.03, 0.97], axis=0)
-        log_sizes = np.median(log_widths(rows[self._members]), axis=1) - math.log(thinning) / 2
+        log_sizes = np.median(log_face_widths(rows[self._members]), axis=1) - math.log(thinning) / 2
         size = math.exp(np.median(log_sizes))
         self.radius = max(float(np.linalg.norm(self.high - self.low)) / 2, 3 * size, 1e-12)
         floor = self.radius * 1e-6
@@ -136,10 +136,10 @@ class Vantage:
     def guess_up(self, eyes: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """-y, as trainers have it, unless the scene lies flat under its viewers in a y-up or z-up frame."""
         rows = self.table.rows[self._members[:, ::8].ravel()].astype(float)
-        w, x, y, z = rows[:, ROTATION : ROTATION + 4].T
-        thin, each = rows[:, LOG_SCALE : LOG_SCALE + 3].argmin(1), np.arange(len(rows))
-        along_y = np.stack([2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)], 1)[each, thin]
-        along_z = np.stack([2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)], 1)[each, thin]
+        thin = rows[:, LOG_SCALE : LOG_SCALE + 3].argmin(1)
+        _, along_y, along_z = rotation_matrices(rows[:, ROTATION : ROTATION + 4])[
+            np.arange(len(rows)), :, thin
+        ].T
         # Viewers stay above the ground, and things stand on it, which skews the heights upwards.
         skew = (self.low + self.high - 2 * np.median(self.points, 0)) / (self.high - self.low + 1e-30)
         above = unit(eyes - targets).mean(0) + 0.5 * skew
@@ -148,7 +148,7 @@ class Vantage:
         return np.array([0.0, 1.0 if above[1] > 0.25 else -1.0, 0.0])
 
 
-def log_widths(rows: np.ndarray) -> np.ndarray:
+def log_face_widths(rows: np.ndarray) -> np.ndarray:
     """For rows of a renderer's table: the log of how wide each splat looks, face on."""
     a, b, c = (rows[..., LOG_SCALE + axis].astype(float).clip(-30, 30) for axis in range(3))
     largest = np.maximum(np.maximum(a, b), c)

@@ -44,7 +44,7 @@ def compress_adaptive(
 ) -> CompressReport:
     target = target_of(settings)
     start = import_module(f"splatpack.optimize.{format.name}_encoder").start
-    encoder, losses = start(source, settings.sh_degree, recorded(settings), **(settings.options or {}))
+    encoder, losses = start(source, settings.sh_degree, recorded(settings), **settings.options)
     best = choose_encoding(source, job, encoder, losses.sh_degree, settings, target)
     if target.size and best.size and best.size > target.size:
         raise LimitError(f"{output.name}: cannot be made smaller than {best.size:,} bytes")
@@ -80,6 +80,7 @@ def target_of(settings: CompressSettings) -> Target:
 def graded_report(
     report: CompressReport, grade: Grade | None, target: Target, losses: Losses
 ) -> CompressReport:
+    """`report` with its quality, and notes on what was left out and on how the target was met."""
     report.notes += losses.notes()
     if grade is not None:
         report.psnr, report.worst_psnr = grade.psnr, grade.worst
@@ -123,9 +124,9 @@ def settle(
 ) -> Trial[Encoding]:
     """Search from `price`, and grade what is found."""
     best = search(target, partial(attempt, job, encoder, regions, target), price, known)
-    return (
-        best if best.grade else attempt(job, encoder, regions, Target(), best.price)._replace(size=best.size)
-    )
+    if best.grade:
+        return best
+    return attempt(job, encoder, regions, Target(), best.price)._replace(size=best.size)
 
 
 def attempt(

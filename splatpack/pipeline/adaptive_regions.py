@@ -17,6 +17,7 @@ from splatpack.optimize.grading import Exam, Grade, Marks
 from splatpack.optimize.importance import DEFAULT_VIEWS, sensitivity_on
 from splatpack.optimize.reduction import lower_degree
 from splatpack.optimize.views import ViewSet, plan_views
+from splatpack.optimize.visibility import task_memory
 from splatpack.pipeline.job import Job
 from splatpack.pipeline.partition import Region, partition
 from splatpack.pipeline.store import Store
@@ -65,7 +66,7 @@ class Studied:
     @property
     def memory(self) -> int:
         """The most bytes that a task on it takes."""
-        return 80 * 10**6 + self.region.count * (560 + 36 * (self.region.header.sh_degree + 1) ** 2)
+        return task_memory(self.region.header, self.region.count)
 
     def measured(self) -> Measured:
         return self.store.get(f"{self.name} measured")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from splatpack.errors import FormatError, OptionError, SplatpackError
+from splatpack.errors import FormatError, OptionError, SplatpackError, with_notes
 from splatpack.formats.registry import FOLDER_INDEXES, folder_index, open_source, output_format, split_ending
 from splatpack.pipeline.convert import scene_stem
 from splatpack.pipeline.reports import ConvertReport
@@ -44,13 +44,7 @@ class BatchReport(Report):
 
     def tables(self) -> list[Table]:
         rows = [
-            (
-                r.output,
-                f"{r.count:,}",
-                format_size(r.size),
-                f"{r.ratio:,.1f}x",
-                _decibels(getattr(r, "psnr", None)),
-            )
+            (r.output, f"{r.count:,}", format_size(r.size), f"{r.ratio:,.1f}x", _quality(r))
             for r in self.results
         ]
         total = format_size(sum(result.size for result in self.results))
@@ -94,7 +88,7 @@ def run_batch(entries: Sequence[Entry], action: Callable[[Entry], ConvertReport]
                 report.results.append(action(entry))
             except Exception as error:  # Even a fault of our own on one file must not cost the others.
                 cause = str(error) if isinstance(error, SplatpackError | OSError) else repr(error)
-                message = "; ".join([cause, *getattr(error, "__notes__", ())])
+                message = with_notes(cause, error)
                 report.errors.append(message if entry.input in message else f"{entry.input}: {message}")
             advance(1)
     return report
@@ -148,5 +142,6 @@ def _refuse_collisions(entries: Sequence[Entry]) -> None:
             raise OptionError(f"{entry.output}: is also an input; choose another --out-dir")
 
 
-def _decibels(psnr: float | None) -> str:
+def _quality(result: ConvertReport) -> str:
+    psnr = getattr(result, "psnr", None)
     return "-" if psnr is None else f"{psnr:.1f} dB"

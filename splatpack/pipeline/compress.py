@@ -6,31 +6,30 @@ import time
 from dataclasses import replace
 
 from splatpack.errors import OptionError
-from splatpack.formats.registry import Format, check_options, output_format
+from splatpack.formats.registry import Format, output_format
 from splatpack.pipeline.arguments import moved_cameras
 from splatpack.pipeline.convert import completed
 from splatpack.pipeline.job import Job
 from splatpack.pipeline.reports import CompressReport
 from splatpack.pipeline.scenes import Input
-from splatpack.pipeline.settings import CompressSettings
+from splatpack.pipeline.settings import ADAPTIVE_FORMATS, CompressSettings
 from splatpack.pipeline.workspace import resume_key
 from splatpack.runtime.locations import Location, file_name
 from splatpack.runtime.outputs import Output
 from splatpack.source import Source
 
-_ADAPTIVE_FORMATS = ("spk", "spz", "sog", "compressed_ply")
-
 
 def compress_input(
     scene: Input, location: Location, format: str | None, force: bool, settings: CompressSettings
 ) -> CompressReport:
+    """Compress an open input. All that can be refused from the settings alone is refused first."""
     started = time.perf_counter()
     chosen = output_format(location, format)
     _check_format(file_name(location), chosen, settings)
     with Output(location, force, scene.files()) as output:
         source = scene.edited()
         # A custom codec is the caller's own code, which may have changed since a step was saved.
-        key = None if "codec" in (settings.options or {}) else resume_key(scene, output, chosen, settings)
+        key = None if "codec" in settings.options else resume_key(scene, output, chosen, settings)
         settings = replace(settings, cameras=moved_cameras(settings.cameras, source))
         with Job(source, key, long=settings.refine, reopen=scene.reopener()) as job:
             report = _encode(source, output, chosen, job, settings)
@@ -41,7 +40,7 @@ def compress_input(
 def _check_format(name: str, format: Format, settings: CompressSettings) -> None:
     if settings.lod and format.name not in ("spk", "streamed_sog"):
         raise OptionError(f"{name}: --lod writes a .spk, or a streamed SOG named lod-meta.json")
-    if format.name not in (*_ADAPTIVE_FORMATS, "streamed_sog"):
+    if format.name not in (*ADAPTIVE_FORMATS, "streamed_sog"):
         raise OptionError(
             f"{name}: compress writes .spk, .spz, .sog and .compressed.ply; use convert for this"
         )
@@ -51,7 +50,7 @@ def _check_format(name: str, format: Format, settings: CompressSettings) -> None
         )
     if settings.preset == "lossless" and settings.lod:
         raise OptionError("--lod reorders splats and leaves out columns, so it cannot be lossless")
-    check_options(format.writer(), settings.options or {}, f"{name}: writing {format.name}")
+    format.checked_writer(name, settings.options)
 
 
 def _encode(

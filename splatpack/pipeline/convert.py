@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from splatpack.errors import OptionError
-from splatpack.formats.registry import FOLDER_INDEXES, Format, check_options, output_format, split_ending
+from splatpack.formats.registry import FOLDER_INDEXES, Format, output_format, split_ending
 from splatpack.pipeline.reports import ConvertReport
 from splatpack.pipeline.scenes import Input, Scene
 from splatpack.runtime.locations import Location, file_name, is_url
@@ -24,10 +24,10 @@ AnyReport = TypeVar("AnyReport", bound=ConvertReport)
 def convert_input(
     scene: Input, location: Location, format: str | None, force: bool, options: dict[str, Any]
 ) -> ConvertReport:
+    """Write an open input. `options` are those of the format's writer."""
     started = time.perf_counter()
     chosen = output_format(location, format)
-    writer = chosen.writer()
-    check_options(writer, options, f"{file_name(location)}: writing {chosen.name}")
+    writer = chosen.checked_writer(location, options)
     with Output(location, force, scene.files()) as output, _decoded(scene) as source:
         report = ConvertReport.of(writer(source, output, **options))
     return completed(report, scene, source, output, chosen, started)

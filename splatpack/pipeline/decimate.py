@@ -20,7 +20,7 @@ from splatpack.edit.mixture import merge_groups, typical_width
 from splatpack.edit.settings import Edits
 from splatpack.edit.sources import without_filter
 from splatpack.errors import OptionError
-from splatpack.formats.registry import check_options, output_format
+from splatpack.formats.registry import output_format
 from splatpack.optimize.visibility import default_views, measure_visibility, task_memory
 from splatpack.pipeline.arguments import cameras_in, limited, loaded_cameras, moved_cameras, stream_format
 from splatpack.pipeline.convert import completed
@@ -32,7 +32,7 @@ from splatpack.pipeline.store import Store
 from splatpack.pipeline.stored import StoredSource
 from splatpack.pipeline.workspace import resume_key
 from splatpack.render.camera import Camera
-from splatpack.runtime.locations import Location, file_name
+from splatpack.runtime.locations import Location
 from splatpack.runtime.outputs import Output
 from splatpack.scene import Splats
 from splatpack.source import PART_ROWS, MemorySource, Source
@@ -46,6 +46,8 @@ _LEEWAY = 4
 """A region may be left with this many times less than its even share of the splats."""
 _PRICE_SAMPLES = 1 << 20
 _REFINING_BYTES, _REFINING_BYTES_PER_SPLAT = 150 * 10**6, 1300
+_KEEP = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})(e-?\d\d?)?\s*([%km]?)")
+_KEEP_UNITS: dict[str, Fraction | int] = {"%": Fraction(1, 100), "": 1, "k": 10**3, "m": 10**6}
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def decimate(
     chosen = output_format(output, format or stream_format(output, "ply"))
     poses = loaded_cameras(cameras_in(scene) if cameras is None else cameras)
     with limited(options), Input(scene, edits, read_options) as opened:
-        check_options(chosen.writer(), options, f"{file_name(output)}: writing {chosen.name}")
+        writer = chosen.checked_writer(output, options)
         with Output(output, force, opened.files()) as file:
             source = opened.edited()
             views = default_views(poses) if views is None else views
@@ -94,27 +96,21 @@ def decimate(
             settings = replace(settings, cameras=moved_cameras(poses, source))
             with Job(source, key, long=refine, reopen=opened.reopener()) as job:
                 merged = _decimated(without_filter(source), job, settings)
-                report = ConvertReport.of(chosen.writer()(merged, file, **options))
+                report = ConvertReport.of(writer(merged, file, **options))
     report.notes = [*job.notes, *report.notes]
     return completed(report, opened, source, file, chosen, started)
 
 
 def kept_count(keep: int | float | str, count: int) -> int:
     """How many of `count` splats `keep` asks for. A share is rounded to the nearest count, and at least 1."""
-    match = re.fullmatch(
-        r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})(e-?\d\d?)?\s*([%km]?)", str(keep).strip().lower()
-    )
-    value = (
-        Fraction(match[1] + (match[2] or "")) * {"%": 1, "": 1, "k": 10**3, "m": 10**6}[match[3]]
-        if match
-        else 0
-    )
-    if match and match[3] == "%" and 0 < value <= 100:
-        return max(1, math.floor(value * count / 100 + Fraction(1, 2)))
-    if match and not match[3] and (0 < value < 1 or match[1] == "1.0"):
-        return max(1, math.floor(value * count + Fraction(1, 2)))
-    if match and match[3] != "%" and value >= 1 and value == int(value):
-        return int(value)
+    if match := _KEEP.fullmatch(str(keep).strip().lower()):
+        digits, exponent, unit = match.groups("")
+        value = Fraction(digits + exponent) * _KEEP_UNITS[unit]
+        is_share = unit == "%" or (not unit and (value < 1 or digits + exponent == "1.0"))
+        if is_share and 0 < value <= 1:
+            return max(1, math.floor(value * count + Fraction(1, 2)))
+        if not is_share and value >= 1 and value == int(value):
+            return int(value)
     raise OptionError(f"--keep takes a share up to 100% or a count, such as 25%, 50000 or 1.5M, not {keep!r}")
 
 

@@ -22,6 +22,11 @@ def held_if_small(source: Source) -> Source:
     return MemorySource(source.read()) if fits and not isinstance(source, MemorySource) else source
 
 
+def subject_of(source: Source) -> Splats:
+    """Enough splats to frame a scene by: all of a small one, and the middle of a large one."""
+    return Excerpt.choose(source, 1).read(source)
+
+
 @dataclass(frozen=True)
 class Excerpt:
     """Cubes of a scene at their full density, in world coordinates. With no cubes, all of it."""

@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from splatpack.codec.blocks import Block
-from splatpack.codec.compose import FittedCodec
+from splatpack.codec.compose import Codec, FittedCodec
 from splatpack.codec.orders import ORDERS
 from splatpack.formats.spk_encode import Encoding, choose_codec, encode_source
 from splatpack.formats.spk_writer import write_spk
@@ -26,9 +27,14 @@ from splatpack.source import Source
 _REGION_SPLATS = 1 << 18
 
 
+def fixed_codec(settings: CompressSettings) -> tuple[Codec, dict[str, Any]]:
+    """The caller's own codec or else the preset's, as `choose_codec` gives it."""
+    custom = settings.options.get("codec")
+    return choose_codec(None if custom else settings.preset, settings.sh, custom)
+
+
 def compress_fixed(source: Source, output: Output, job: Job, settings: CompressSettings) -> CompressReport:
-    custom = (settings.options or {}).get("codec")
-    codec, recorded = choose_codec(None if custom else settings.preset, settings.sh, custom)
+    codec, recorded = fixed_codec(settings)
     encoding = Encoding(source.header, source.name, codec, recorded)
     spatial = ORDERS[codec.order].spatial
     if spatial and codec.is_lossless:  # Partitioning would drop the rows with NaN.

@@ -14,11 +14,12 @@ from splatpack.errors import OptionError
 from splatpack.formats import streamed_sog_writer as sog
 from splatpack.formats.registry import Format
 from splatpack.formats.sog_writer import SogOptions
-from splatpack.formats.spk_encode import Encoding, choose_codec
+from splatpack.formats.spk_encode import Encoding
 from splatpack.formats.spk_writer import write_spk
 from splatpack.kernels.morton import morton_order
 from splatpack.lod.octree import plan_levels
 from splatpack.optimize.visibility import default_views, task_memory
+from splatpack.pipeline.fixed import fixed_codec
 from splatpack.pipeline.job import Job
 from splatpack.pipeline.lod_file import StoredBlock, TreeFile, store_block
 from splatpack.pipeline.lod_tree import Level, Node, batches, build_levels, count_of, every_leaf, load_splats
@@ -47,8 +48,7 @@ def compress_lod(
 
 
 def _fixed_tree(source: Source, output: Output, job: Job, settings: CompressSettings) -> CompressReport:
-    custom = (settings.options or {}).get("codec")
-    codec, recorded = choose_codec(None if custom else settings.preset, settings.sh, custom)
+    codec, recorded = fixed_codec(settings)
     if codec.is_lossless:
         raise OptionError("--lod reorders splats and leaves out columns, so it cannot be lossless")
     encoding = Encoding(source.header, source.name, codec.replace(block_splats=MAX_BLOCK_SPLATS), recorded)
@@ -62,12 +62,8 @@ def _fixed_tree(source: Source, output: Output, job: Job, settings: CompressSett
     fitted = job.once("Fitting", fit)
     encode = partial(_encode_nodes, job.store, encoding, fitted)
     memory = task_memory(source.header, 0)
-    blocks = [
-        list(
-            chain.from_iterable(job.map("Encoding", encode, batches(level, lambda node: node.count), memory))
-        )
-        for level in levels
-    ]
+    tasks = [batches(level, lambda node: node.count) for level in levels]
+    blocks = [list(chain.from_iterable(job.map("Encoding", encode, own, memory))) for own in tasks]
     file = TreeFile(job.store, levels, blocks)
     written = write_spk(output, encoding.header, fitted.stages, fitted.tables, file.blocks(), file.tree)
     written.notes += encoding.notes(written.count)
@@ -96,7 +92,7 @@ def _streamed_sog(source: Source, output: Output, job: Job, settings: CompressSe
         n for n in plan_levels(count_of(leaves), _PREVIEW_SPLATS) if n >= _FEWEST_PER_LEAF * len(leaves)
     ]
     stacks = list(zip(*build_levels(job, leaves, counts, same_cells=True), strict=True))
-    options = SogOptions(**(settings.options or {}))
+    options = SogOptions(**settings.options)
     written = sog.write_tree(_branch(job.store, stacks, 0), source, output, options)
     return CompressReport.of(written)
 

@@ -13,8 +13,6 @@ from itertools import chain
 
 import numpy as np
 
-from splatpack.codec.columns import Columns
-from splatpack.codec.stage import Stage
 from splatpack.errors import LimitError
 from splatpack.formats.spk_writer import spk_size, write_spk
 from splatpack.lod.octree import TOP_SHARE, plan_levels, split_cells
@@ -31,7 +29,7 @@ from splatpack.pipeline.lod_tree import Level, build_levels, count_of, store_lea
 from splatpack.pipeline.reports import CompressReport
 from splatpack.pipeline.settings import CompressSettings
 from splatpack.runtime.outputs import Output
-from splatpack.source import Header, Source
+from splatpack.source import Source
 
 PREVIEW_BYTES = 100_000
 """One level, and all above it, lie within this many bytes of the file's start."""
@@ -60,20 +58,14 @@ class LeafEncoder(SpkEncoder):
         roots = [(-1, 0.0)] * sum(map(len, payloads()))
         return spk_size(*self.head, chain.from_iterable(payloads()), roots)
 
-    @property
-    def head(self) -> tuple[Header, list[Stage], list[Columns]]:
-        """The header, stages and tables, as `write_spk` takes them."""
-        return self.header, [self._stage], [self._stage.stored_tables]
-
 
 def compress_adaptive_tree(
     source: Source, output: Output, job: Job, settings: CompressSettings
 ) -> CompressReport:
     target = target_of(settings)
-    flat, losses = start(source, settings.sh_degree, recorded(settings), **(settings.options or {}))
-    best = choose_encoding(
-        source, job, LeafEncoder(flat.header), losses.sh_degree, settings, _leaf_target(target)
-    )
+    flat, losses = start(source, settings.sh_degree, recorded(settings), **settings.options)
+    unfitted = LeafEncoder(flat.header)
+    best = choose_encoding(source, job, unfitted, losses.sh_degree, settings, _leaf_target(target))
     encoder = best.result.encoder
     assert isinstance(encoder, LeafEncoder) and encoder.stage is not None
 

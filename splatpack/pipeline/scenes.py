@@ -52,7 +52,7 @@ def as_source(scene: Scene, /, **options: Any) -> Iterator[Source]:
 
 
 class Input:
-    """Use in `with`. Opening reads headers only; `source` then applies the edits, which may read more."""
+    """Use in `with`. Opening reads headers only; `edited` then applies the edits, which may read more."""
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from splatpack.errors import OptionError
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from splatpack.render.camera import Camera
 
 PRESETS = ("adaptive", "chunked", "half", "lossless")
+ADAPTIVE_FORMATS = ("spk", "spz", "sog", "compressed_ply")
+"""Each has a module `optimize.NAME_encoder`, whose `start` gives its encoder."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +33,7 @@ class CompressSettings:
     lod: bool = False
     sh: str | None = None
     """For the fixed presets: "half", "8bit", "spz", "codebook:K" or "none"."""
-    options: dict[str, Any] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
     """Options of the output format's writer, such as its version."""
 
     def __post_init__(self) -> None:

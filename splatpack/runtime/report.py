@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import html
 import math
@@ -83,3 +84,8 @@ def format_size(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.2f} TB"
+
+
+def data_url(data: bytes, media_type: str) -> str:
+    """A URL that holds `data`, for a page that needs no other file."""
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"

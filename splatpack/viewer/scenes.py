@@ -15,7 +15,7 @@ from splatpack.formats.spk_reader import SpkSource
 from splatpack.lod.hierarchy import Hierarchy
 from splatpack.optimize.framing import FIELD_OF_VIEW, find_orbit
 from splatpack.pipeline.convert import convert_input
-from splatpack.pipeline.excerpt import WHOLE_SPLATS, Excerpt, held_if_small
+from splatpack.pipeline.excerpt import WHOLE_SPLATS, held_if_small, subject_of
 from splatpack.pipeline.scenes import Input, Scene, as_source
 from splatpack.render.camera import Camera
 from splatpack.runtime.inputs import InputFile
@@ -60,10 +60,8 @@ def _shown(name: str, source: Source, stack: ExitStack) -> Shown:
 def _names(scenes: Sequence[Scene]) -> list[str]:
     """The shortest ends of their paths that tell them apart: an exported page should not give away more."""
     paths = [
-        PurePath(
-            os.path.abspath(file_name(scene)) if isinstance(scene, str | os.PathLike) else fallback
-        ).parts
-        for scene, fallback in zip(scenes, ("scene", "other"), strict=False)
+        PurePath(os.path.abspath(file_name(scene))).parts if isinstance(scene, str | os.PathLike) else (word,)
+        for scene, word in zip(scenes, ("scene", "other"), strict=False)
     ]
     depths = range(1, max(map(len, paths)))
     depth = next((n for n in depths if len({path[-n:] for path in paths}) == len(paths)), 1)
@@ -86,5 +84,4 @@ def _subject(source: Source) -> Splats:
         with Hierarchy(source.file.stream()) as tree:
             root, *finer = tree.levels
             return tree.read([root, *(level for level in finer if level.count <= WHOLE_SPLATS)][-1])
-    source = held_if_small(source)
-    return Excerpt.choose(source, 1).read(source)
+    return subject_of(held_if_small(source))
