@@ -71,6 +71,7 @@ def convert(
     **options: Any,
 ) -> ConvertReport:
     """As `write`, block by block from any scenes, which are merged and then edited."""
+    _check_order("convert", output)
     with limited(options), Input(scenes, edits, read_options) as scene:
         return convert_input(scene, output, format, force, options)
 
@@ -101,6 +102,7 @@ def compress(
     """
     from splatpack.pipeline.compress import compress_input
 
+    _check_order("compress", output)
     edits = edits or Edits()
     output = default_output(scene, ".spk") if output is None else output
     format = format or stream_format(output, "spk")
@@ -157,3 +159,8 @@ def info(scene: Scene, stats: bool = False, **options: Any) -> InfoReport:
 
     with limited(options), Input(scene, options=options) as opened:
         return describe(opened, stats)
+
+
+def _check_order(function: str, output: object) -> None:
+    if isinstance(output, Splats | Source):
+        raise OptionError(f"{function} takes the scene first, then the output")

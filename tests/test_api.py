@@ -81,7 +81,12 @@ def test_the_library_prints_nothing_and_leaves_its_input_alone(tmp_path, capfd):
         (lambda scene: splatpack.write(io.BytesIO(), scene), "does not tell the format"),
         (lambda scene: splatpack.write(io.StringIO(), scene, "ply"), "binary file"),
         (lambda scene: splatpack.compress(scene), "name the output"),
-        (lambda scene: splatpack.compress(scene, io.BytesIO(), qualty=40), "no option 'qualty'"),
+        (
+            lambda scene: splatpack.compress(scene, io.BytesIO(), qualty=40),
+            "no option 'qualty'; did you mean quality",
+        ),
+        (lambda scene: splatpack.convert(scene, "a.spz", min_opacity=0.1), r"edits=Edits\(min_opacity="),
+        (lambda scene: splatpack.compress("a.spk", scene), "scene first"),
         (lambda scene: splatpack.read(io.StringIO("ply")), "binary file"),
         (lambda scene: splatpack.read(b"ply"), "binary file"),
         (lambda scene: splatpack.convert([], io.BytesIO()), "no input"),
@@ -91,3 +96,11 @@ def test_the_library_prints_nothing_and_leaves_its_input_alone(tmp_path, capfd):
 def test_a_mistaken_call_says_what_is_wrong(call, cause):
     with pytest.raises(splatpack.SplatpackError, match=cause):
         call(random_splats(3))
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    splatpack.write("~/run/a.ply", random_splats(3))
+    assert [path.name for path in tmp_path.iterdir()] == ["home"] and len(splatpack.read("~/run")) == 3

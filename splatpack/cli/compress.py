@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from splatpack.cli.edit_options import with_edit_options
 from splatpack.cli.format_options import Writing, with_read_options, with_write_options
-from splatpack.cli.options import Force, OutDir, Scheduler, To, TrainingCameras, input_and_output
+from splatpack.cli.options import CopyRest, Force, OutDir, Scheduler, To, TrainingCameras, input_and_output
 from splatpack.cli.parameters import Argument, Option, option
 from splatpack.edit.settings import Edits
 from splatpack.runtime.report import Report
@@ -22,19 +22,27 @@ def command(
     edits: Edits,
     reading: dict[str, Any],
     writing: Writing,
-    quality: Annotated[float | None, option("DB", "Rendered PSNR to reach. Default: 42.")] = None,
+    quality: Annotated[
+        float | None, option("DB", "Rendered PSNR to reach: 34 is a preview, 48 all but exact. Default: 42.")
+    ] = None,
     size: Annotated[str | None, Option("--size", metavar="SIZE", help="The most bytes, such as 5MB.")] = None,
     cameras: TrainingCameras = None,
-    refine: Annotated[bool, Option("--refine", help="Fit fewer splats to the source's renders.")] = False,
+    refine: Annotated[
+        bool, Option("--refine", help="Smaller and much slower: fit fewer splats to the source's renders.")
+    ] = False,
     refine_steps: Annotated[int | None, option("N", "Refine for this many steps.")] = None,
     lod: Annotated[
         bool, Option("--lod", help="Store levels of detail, coarse first, for streaming.")
     ] = False,
-    preset: Annotated[str | None, option("NAME", "adaptive, chunked, half or lossless.")] = None,
+    preset: Annotated[
+        str | None,
+        option("NAME", "adaptive (the default), or one that keeps every splat: chunked, half, lossless."),
+    ] = None,
     sh: Annotated[str | None, option("CODING", _SH_HELP)] = None,
     force: Force = False,
     out_dir: OutDir = None,
     to: To = None,
+    copy_rest: CopyRest = False,
     scheduler: Scheduler = None,
 ) -> Report:
     """Make a scene small, spending bits where rendered views show them.
@@ -65,7 +73,7 @@ def command(
         )
 
     if out_dir is None:
-        scene, output = input_and_output(paths, to)
+        scene, output = input_and_output(paths, to, copy_rest)
         return run(
             scene, default_output(scene, writing.ending(".spk")) if output is None else output, cameras
         )
@@ -78,4 +86,6 @@ def command(
         own_poses = cameras is None and renders and entry.searched and training_root(Path(entry.input))
         return run(entry.input, entry.output, find_cameras(Path(entry.input)) if own_poses else cameras)
 
-    return run_batch(plan_batch(paths, out_dir, to or writing.ending(".spk"), skip=["spk"]), run_entry)
+    ending = to or writing.ending(".spk")
+    plan = plan_batch(paths, out_dir, ending, ["spk"], archive=preset == "lossless", copy_rest=copy_rest)
+    return run_batch(plan, run_entry, force)

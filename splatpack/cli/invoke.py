@@ -24,6 +24,7 @@ from splatpack.runtime.resources import parse_size, resources
 
 _MEMORY_HELP = "Peak memory, such as 2GB. Default: half of what the machine has."
 _SCRATCH_HELP = "Folder for temporary data. Default: beside the output."
+_TAKE_OUT = ("compress", "decompress", "convert", "decimate", "render")
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,18 @@ def invoke(name: str, command: Callable[..., Report | None], arguments: Sequence
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.UsageError as error:
-        show_error(f"{error.format_message()} See `splatpack {name} --help`.")
+        show_error(f"{_explained(error, name)} See `splatpack {name} --help`.")
         return 2
     return perform(**context.params)
+
+
+def _explained(error: click.UsageError, command: str) -> str:
+    """Click's message as a sentence, with a word for those who expect an option to name the output."""
+    flag = error.option_name if isinstance(error, click.NoSuchOption) else None
+    if flag in ("-o", "--out", "--output") and command in _TAKE_OUT:
+        return f"There is no {flag}: the output is the argument after the input."
+    message = error.format_message()
+    return message if message.endswith((".", "?", "?)")) else f"{message}."
 
 
 def _show(report: Report, shared: _Shared) -> int:

@@ -36,6 +36,11 @@ Usage: splatpack COMMAND [ARGUMENTS]
 Commands:
 {commands}
 
+Examples:
+  splatpack compress scene.ply                      writes scene.spk
+  splatpack compress scene.ply web.sog --size 2MB   for an existing web viewer
+  splatpack compare scene.ply web.sog               what was lost
+
 `splatpack COMMAND --help` gives a command's options; `splatpack --version`, the version."""
 
 
@@ -46,12 +51,16 @@ class Terminated(KeyboardInterrupt):
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status: 1 for a failure, 2 for wrong usage."""
     name = arguments[0] if arguments else "--help"
+    if name == "help" and len(arguments) > 1:
+        return run([arguments[1], "--help"])
     if name in ("--help", "-h", "help"):
         print(_USAGE.format(commands="\n".join(f"  {key:<12}{text}" for key, text in COMMANDS.items())))
         return 0
-    if name == "--version":
+    if name in ("--version", "-V"):
         print(f"splatpack {__version__}")
         return 0
+    if name not in COMMANDS and (name.startswith("-") or os.path.exists(name)):
+        return _fail(f"a command comes before {name!r}; choose from {', '.join(COMMANDS)}", 2)
     if name not in COMMANDS:
         return _fail(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}", 2)
     try:

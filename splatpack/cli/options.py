@@ -3,11 +3,13 @@
 `invoke` adds --quiet, --json, --threads, --memory and --scratch to every command by itself.
 """
 
+import os
 import re
 from typing import Annotated
 
 from splatpack.cli.parameters import Option, option
 from splatpack.errors import OptionError
+from splatpack.runtime.locations import is_url
 
 Force = Annotated[bool, Option("--force", "-f", help="Replace an output that exists.")]
 Scheduler = Annotated[str | None, option("ADDRESS", "Run the work on this Dask scheduler's workers.")]
@@ -15,7 +17,9 @@ OutDir = Annotated[
     str | None, option("DIR", "Run a batch: every input, or scene in a folder, gets its own output here.")
 ]
 To = Annotated[str | None, option("ENDING", "How a batch's outputs end, such as spz.")]
-
+CopyRest = Annotated[
+    bool, Option("--copy-rest", help="In a batch, also copy every file that is not a scene.")
+]
 
 CameraPath = Annotated[
     str | None, option("PATH", "cameras.json, transforms.json, a COLMAP model, or a folder that holds one.")
@@ -28,11 +32,25 @@ TrainingCameras = Annotated[
 ]
 
 
-def input_and_output(paths: list[str], to: str | None) -> tuple[str, str | None]:
+def input_and_output(paths: list[str], to: str | None, copy_rest: bool) -> tuple[str, str | None]:
     """The arguments IN [OUT] of a command that is not running a batch."""
-    if len(paths) > 2 or to is not None:
-        raise OptionError(f"{'--to' if to else 'more than one input'} needs --out-dir, which runs a batch")
+    if len(paths) > 2:
+        raise OptionError("more than one input needs --out-dir, which runs a batch")
+    check_single(paths, to, copy_rest)
     return paths[0], paths[1] if len(paths) == 2 else None
+
+
+def check_single(paths: list[str], to: str | None, copy_rest: bool) -> None:
+    """Name the usual slips in a command line that has no --out-dir."""
+    if to is not None:
+        raise OptionError(f"--to needs --out-dir; for one scene, name the output, as in out.{to.lstrip('.')}")
+    if copy_rest:
+        raise OptionError("--copy-rest needs --out-dir, which runs a batch")
+    first, last = paths[0], paths[-1]
+    if len(paths) > 1 and (os.path.isdir(last) or last.endswith("/")):
+        raise OptionError(f"{last}: is a folder; name the output file, or give the folder as --out-dir")
+    if len(paths) == 2 and os.path.isfile(last) and not (os.path.lexists(first) or is_url(first)):
+        raise OptionError(f"{first}: No such file or directory; the input comes first, then the output")
 
 
 def parse_numbers(flag: str, text: str | None) -> tuple[float, ...] | None:

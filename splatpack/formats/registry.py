@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from splatpack.edit.settings import Edits
 from splatpack.errors import FormatError, OptionError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.recognise import describe_unknown, recognise_content
@@ -23,6 +24,14 @@ from splatpack.source import Source
 
 FOLDER_INDEXES = ("lod-meta.json", "meta.json")
 """The files that make a folder one scene, in order of preference."""
+
+_MEANT = (
+    {name: name for name in ("force", "format", "threads", "memory", "scratch", "scheduler", "edits")}
+    | {name: f"{name}, which compress takes" for name in ("quality", "size", "cameras", "refine", "lod")}
+    | {name: f"edits=Edits({name}=...)" for name in Edits.__dataclass_fields__}
+    | {"overwrite": "force"}
+)
+"""Keywords of the API's functions that write, and how to point to each."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,7 @@ class Format:
 
     def checked_writer(self, location: Location, options: dict[str, Any]) -> Callable[..., WriteReport]:
         """`writer`, once it is known to take `options`. `location` is for the message."""
-        check_options(self.writer(), options, f"{file_name(location)}: writing {self.name}")
+        check_options(self.writer(), options, f"{file_name(location)}: writing {self.name}", _MEANT)
         return self.writer()
 
 
@@ -126,7 +135,9 @@ def output_format(location: Location, format: str | None = None) -> Format:
     if found := split_ending(name)[1]:
         return found
     endings = ", ".join(ending for known in _formats.values() for ending in known.endings)
-    raise OptionError(f"{name}: the name does not tell the format; give one, or end it in one of {endings}")
+    raise OptionError(
+        f"{name}: the name does not tell the format; give --format, or end it in one of {endings}"
+    )
 
 
 def recognise(file: InputFile) -> Format:
@@ -146,7 +157,9 @@ def recognise(file: InputFile) -> Format:
     raise file.error(known_foreign or f"does not start like {expected} splat scene that splatpack knows")
 
 
-def check_options(function: Callable[..., Any], options: dict[str, Any], subject: str) -> None:
+def check_options(
+    function: Callable[..., Any], options: dict[str, Any], subject: str, meant: dict[str, str] | None = None
+) -> None:
     """Refuse options that a reader or writer does not have, since ignoring one would hide a mistake."""
     parameters = inspect.signature(function).parameters.values()
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
@@ -154,8 +167,18 @@ def check_options(function: Callable[..., Any], options: dict[str, Any], subject
     known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     for name in options:
         if name not in known:
-            hint = f"its options are {', '.join(known)}" if known else "it has none"
-            raise OptionError(f"{subject} has no option {name!r}; {hint}")
+            raise OptionError(f"{subject} has no option {name!r}; {_option_hint(name, known, meant or {})}")
+
+
+def _option_hint(name: str, known: list[str], meant: dict[str, str]) -> str:
+    """The API passes on every keyword that it does not know, so a slip in one of its own ends up here."""
+    from difflib import get_close_matches
+
+    spellings = meant | {option: option for option in known}
+    close = get_close_matches(name, spellings, n=1, cutoff=0.75)
+    if close and spellings[close[0]] != name:
+        return f"did you mean {spellings[close[0]]}?"
+    return f"its options are {', '.join(known)}" if known else "it has none"
 
 
 def files_of(source: Source) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from splatpack.errors import FormatError
 from splatpack.formats import spk_layout as layout
@@ -10,6 +11,7 @@ from splatpack.formats.spk_reader import SpkSource
 from splatpack.formats.spk_salvage import survey
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location
+from splatpack.runtime.progress import task
 from splatpack.runtime.report import Report, Table, format_size
 
 _LISTED = 20
@@ -59,12 +61,35 @@ class Verification(Report):
     def tables(self) -> list[Table]:
         intact = self.blocks - len(self.damaged) - self.missing
         summary = [
-            ("File", f"{self.file} ({format_size(self.size)})"),
-            ("Blocks", f"{intact:,} of {self.blocks:,} intact"),
-            ("Result", "every checksum holds" if self.ok else "damaged"),
+            ("file", f"{self.file} ({format_size(self.size)})"),
+            ("blocks", f"{intact:,} of {self.blocks:,} intact"),
+            ("result", "every checksum holds" if self.ok else "damaged"),
         ]
         rows = [[f"{value:,}" for value in vars(block).values()] for block in self.damaged]
-        return [Table(summary), Table(rows, ("Damaged block", "At byte", "Bytes", "Splats"))]
+        return [Table(summary), Table(rows, ("damaged block", "at byte", "bytes", "splats"))]
+
+
+@dataclass(frozen=True)
+class FolderVerification(Report):
+    """What `verify_folder` found."""
+
+    results: list[Verification]
+
+    @property
+    def errors(self) -> list[str]:
+        return [error for result in self.results for error in result.errors]
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    @property
+    def failed(self) -> bool:
+        return not self.ok
+
+    def tables(self) -> list[Table]:
+        rows = [(r.file, format_size(r.size), "intact" if r.ok else "damaged") for r in self.results]
+        return [Table(rows, ("file", "size", "result"))]
 
 
 def verify(location: Location) -> Verification:
@@ -78,8 +103,7 @@ def verify(location: Location) -> Verification:
             source = SpkSource(file, strict=False)
             source.read_tables()
         except FormatError as error:
-            cause = str(error).removeprefix(f"{file.name}: ")
-            return Verification(file.name, file.size, 0, [], 0, [cause], salvageable=False)
+            return _unreadable(file.name, file.size, error)
         found = survey(source)
         damaged = [
             DamagedBlock(number, *source.index[["offset", "size", "count"]][number].tolist())
@@ -89,3 +113,23 @@ def verify(location: Location) -> Verification:
         blocks = max(len(source.index), source.header.details["blocks"])
         missing = blocks - len(source.index) + len(found.missing)
         return Verification(file.name, file.size, blocks, damaged, missing, found.faults, intact)
+
+
+def verify_folder(folder: str) -> FolderVerification:
+    """`verify` for every `.spk` below a folder, except hidden ones. One that cannot be read is damaged."""
+    paths = sorted(path for path in Path(folder).rglob("[!.]*.[sS][pP][kK]") if not path.is_dir())
+    if not paths:
+        raise FormatError(f"{folder}: is a folder with no .spk in it")
+    results = []
+    with task("Verifying", len(paths)) as advance:
+        for path in paths:
+            try:
+                results.append(verify(path))
+            except FormatError as error:
+                results.append(_unreadable(str(path), path.lstat().st_size, error))
+            advance(1)
+    return FolderVerification(results)
+
+
+def _unreadable(name: str, size: int, error: FormatError) -> Verification:
+    return Verification(name, size, 0, [], 0, [str(error).removeprefix(f"{name}: ")], salvageable=False)

@@ -37,7 +37,7 @@ def stream_format(output: Location, default: str) -> str | None:
 
 def cameras_in(scene: Scene) -> Path | None:
     """The training poses, if the scene is a trainer's folder that has them."""
-    if not isinstance(scene, str | os.PathLike) or not os.path.isdir(scene):
+    if not isinstance(scene, str | os.PathLike) or not os.path.isdir(file_name(scene)):
         return None
     found = Path(str(locate(scene)))
     cameras = find_cameras(found)

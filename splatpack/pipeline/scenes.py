@@ -14,7 +14,7 @@ from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError
 from splatpack.formats.registry import files_of, folder_index, open_source
 from splatpack.pipeline.trainers import find_scene
-from splatpack.runtime.locations import Location, file_system, is_url, is_web, location_path
+from splatpack.runtime.locations import Location, file_system, is_url, is_web, location_name, location_path
 from splatpack.scene import Splats
 from splatpack.source import Header, MemorySource, Source
 
@@ -33,8 +33,8 @@ def row_bytes(header: Header) -> int:
 
 def locate(scene: Given) -> Given | str:
     """The scene itself, or the scene file in it if it is a trainer's folder."""
-    if isinstance(scene, str | os.PathLike) and os.path.isdir(scene):
-        return folder_index(str(Path(scene))) or str(find_scene(Path(scene)))
+    if isinstance(scene, str | os.PathLike) and os.path.isdir(folder := location_name(scene)):
+        return folder_index(str(Path(folder))) or str(find_scene(Path(folder)))
     return scene
 
 

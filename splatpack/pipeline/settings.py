@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from splatpack.errors import OptionError
+from splatpack.errors import LimitError, OptionError
 
 if TYPE_CHECKING:
     from splatpack.render.camera import Camera
@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 PRESETS = ("adaptive", "chunked", "half", "lossless")
 ADAPTIVE_FORMATS = ("spk", "spz", "sog", "compressed_ply")
 """Each has a module `optimize.NAME_encoder`, whose `start` gives its encoder."""
+
+_LEAST_QUALITY = 10.0
+"""A blank picture does about this well, so a lower number was meant on some other scale."""
+_LEAST_SIZE = 100
+"""Less than a header, so a smaller number has lost its unit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +46,14 @@ class CompressSettings:
             raise OptionError(f"there is no preset {self.preset!r}; choose from {', '.join(PRESETS)}")
         if self.quality is not None and self.size is not None:
             raise OptionError("give --quality or --size, not both")
-        if self.quality is not None and not 0 < self.quality < math.inf:
-            raise OptionError(f"--quality is a PSNR in dB, such as 42, not {self.quality}")
+        if self.quality is not None and not _LEAST_QUALITY <= self.quality < math.inf:
+            raise OptionError(
+                f"--quality is a PSNR in dB, from about 30 (rough) to 50 (near exact), not {self.quality:g}"
+            )
+        if self.size is not None and self.size < _LEAST_SIZE:
+            raise LimitError(
+                f"--size is in bytes, and {self.size} are too few for any scene; give a unit, as in 2MB"
+            )
         if self.refine_steps is not None and self.refine_steps < 1:
             raise OptionError(f"--refine-steps must be at least 1, not {self.refine_steps}")
         if self.sh_degree is not None and self.sh_degree not in range(5):

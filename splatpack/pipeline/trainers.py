@@ -11,6 +11,12 @@ from splatpack.formats.registry import split_ending
 SEED_CLOUDS = frozenset({"input.ply", "points3d.ply", "sparse_pc.ply"})
 """The plain point clouds that training starts from, which trainers leave beside their results."""
 
+RUN_FILES = frozenset(
+    {"cameras.json", "cfg_args", "exposure.json", "input.ply"}  # The reference trainer's viewer needs these.
+    | {"cfg.yml", "config.yml", "dataparser_transforms.json"}  # gsplat and nerfstudio.
+)
+"""The poses and settings without which a run's scenes could not be opened or evaluated as before."""
+
 _CHECKPOINTS = (
     "point_cloud/iteration_*/point_cloud.ply",  # The reference trainer and its descendants.
     "iteration_*/point_cloud.ply",
@@ -18,6 +24,8 @@ _CHECKPOINTS = (
     "point_cloud_*.ply",
     "export_*.ply",  # Brush.
     "splat_*.ply",
+    "point_cloud/iteration_*/point_cloud.spk",  # A run that a batch has archived.
+    "ply/point_cloud_*.spk",
 )
 
 
@@ -46,7 +54,7 @@ def find_scene(folder: Path) -> Path:
 def training_root(scene: Path) -> Path | None:
     """The output folder of the run that a checkpoint of the reference trainer belongs to."""
     scene = scene.absolute()
-    return scene.parents[2] if scene.match(_CHECKPOINTS[0]) else None
+    return scene.parents[2] if scene.match("point_cloud/iteration_*/point_cloud.*") else None
 
 
 def find_cameras(scene: Path) -> Path | None:

@@ -153,7 +153,7 @@ def _numba() -> Any:
             module = started.data["dispatcher"].py_func.__module__ or ""
             if module.startswith("splatpack.") and not Announcer.announced:
                 Announcer.announced = True
-                note("Compiling for this CPU. This happens once; later runs start at once.")
+                note("Compiling for this CPU, which takes some seconds, once for each kind of job.")
 
         def on_end(self, ended: Any) -> None:
             if self.collecting and self.collecting.pop():

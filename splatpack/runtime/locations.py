@@ -15,13 +15,13 @@ _WEB_SECONDS = 60
 
 
 def location_path(location: Location) -> str | None:
-    """The path or URL; None for a file object."""
+    """The path or URL; None for a file object. A leading ~/ is the home folder, as in a shell."""
     if not isinstance(location, str | os.PathLike):
         return None
     path = os.fspath(location)
     if "\0" in path:
         raise OptionError(f"{path!r} is not a possible file name")
-    return path.removeprefix("file://")
+    return os.path.expanduser(path) if path.startswith("~/") else path.removeprefix("file://")
 
 
 def location_name(location: Location) -> str:

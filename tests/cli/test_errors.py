@@ -49,6 +49,13 @@ FAILURES = {
     "compress a.ply b.ply c.ply": "needs --out-dir",
     "compress a.ply --quality 40 --size 1MB": "not both",
     "compress a.ply --quality nan": "--quality is a PSNR",
+    "compress a.ply --quality 0.9": "--quality is a PSNR",
+    "compress a.ply --size 2": "give a unit",
+    "compress new.spk a.ply": "the input comes first",
+    "compress a.ply folder": "--out-dir",
+    "convert a.ply --to spz": "as in out.spz",
+    "decompress old.spk --copy-rest": "--copy-rest needs --out-dir",
+    "verify folder": "no .spk in it",
     "compress a.ply --size big": "'big' is not a size",
     "compress a.ply --preset best": "no preset 'best'",
     "compress a.ply --preset half --quality 40": "--quality needs the adaptive preset",
@@ -62,6 +69,8 @@ FAILURES = {
 }
 WRONG_USAGE = {
     "squeeze a.ply": "there is no command 'squeeze'",
+    "a.ply new.spz": "a command comes before 'a.ply'",
+    "compress a.ply -o new.spk": "the output is the argument after the input",
     "info": "Missing argument",
     "info a.ply --stat": "--stats",
     "compress a.ply --quality high": "--quality",

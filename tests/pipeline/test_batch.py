@@ -18,6 +18,10 @@ def scenes(*names):
         splatpack.write(name, random_splats(20 + seed, 1, seed))
 
 
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in files_in(folder) if (folder / name).is_file()}
+
+
 def test_a_folder_of_trainer_outputs_is_archived_and_comes_back(tmp_path):
     names = [f"{run}/{CHECKPOINT.format(step)}" for run, step in (("a", 7000), ("a", 30000), ("b é", 30000))]
     scenes(*(f"runs/{name}" for name in names))
@@ -26,11 +30,48 @@ def test_a_folder_of_trainer_outputs_is_archived_and_comes_back(tmp_path):
     )
     (tmp_path / "runs/a/losses.csv").write_text("step,loss\n1,0.5\n")
     (tmp_path / "runs/a/._point_cloud.ply").write_text("what macOS leaves")
-    assert run_cli("compress", "runs", "--out-dir", "archive", "--preset", "lossless")[0] == 0
+    (tmp_path / "runs/a/cameras.json").write_text("[]")
+    (tmp_path / "runs/a/cfg_args").write_text("Namespace(sh_degree=1)")
+    status, _, err = run_cli("compress", "runs", "--out-dir", "archive", "--preset", "lossless")
+    assert status == 0 and "losses.csv; --copy-rest" in err
     assert run_cli("decompress", "archive", "--out-dir", "back", "--to", "ply")[0] == 0
-    assert len(list((tmp_path / "back").rglob("*.*"))) == len(names)
-    for name in names:
-        assert (tmp_path / "back" / name).read_bytes() == (tmp_path / "runs" / name).read_bytes()
+    names += ["a/cameras.json", "a/cfg_args", "a/input.ply"]
+    assert contents(tmp_path / "back") == {name: (tmp_path / "runs" / name).read_bytes() for name in names}
+    assert same_splats(splatpack.read("archive/a"), splatpack.read("runs/a"))
+
+
+@pytest.mark.parametrize(
+    ("options", "copied"),
+    [
+        ("--preset half", []),
+        ("--preset lossless", ["cfg_args"]),
+        ("--copy-rest --preset half", ["cfg_args", "log/1.txt"]),
+    ],
+)
+def test_settings_go_only_into_an_archive_unless_the_rest_is_asked_for(tmp_path, options, copied):
+    scenes("run/a.ply")
+    (tmp_path / "run/log").mkdir()
+    for name in "cfg_args", "log/1.txt":
+        (tmp_path / "run" / name).write_text("private")
+    assert run_cli("compress", "run", "--out-dir", "out", *options.split())[0] == 0
+    assert sorted(contents(tmp_path / "out")) == ["a.spk", *copied]
+
+
+def test_an_archive_beside_its_masters_copies_nothing(tmp_path):
+    scenes("run/a.ply")
+    (tmp_path / "run/cfg_args").write_text("Namespace()")
+    assert run_cli("compress", "run", "--out-dir", "run", "--preset", "lossless")[::2] == (0, "")
+    assert files_in(tmp_path / "run") == ["a.ply", "a.spk", "cfg_args"]
+
+
+def test_verify_checks_a_whole_archive(tmp_path):
+    scenes("archive/a/1.spk", "archive/b/2.spk", "archive/3.spk")
+    assert run_cli("verify", "archive")[0] == 0
+    (tmp_path / "archive/3.spk").write_bytes(b"")
+    (tmp_path / "archive/b/2.spk").write_bytes((tmp_path / "archive/b/2.spk").read_bytes()[:-9])
+    status, out, err = run_cli("verify", "archive", "--json")
+    assert status == 1 and err.count("\n") == 2
+    assert [result["ok"] for result in json.loads(out)["results"]] == [False, True, False]
 
 
 def test_a_bad_file_stops_no_other_and_sets_the_status(tmp_path):
