@@ -18,6 +18,12 @@ _FAR = 8
 _LATE = np.uint64(3 << 62)
 
 
+def far_from(grid: MortonGrid, positions: np.ndarray) -> np.ndarray:
+    """Which of (n, 3) positions lie too far outside the grid's dense part to share a chunk with it."""
+    x, y, z = np.abs(positions - (np.array(grid.corner) + grid.size / 2)).T
+    return np.maximum(np.maximum(x, y), z) > _FAR * grid.size
+
+
 def spatial_key(
     table: RecordTable, layout: RecordLayout, reach: float
 ) -> tuple[Callable[[np.ndarray], np.ndarray], int]:
@@ -33,8 +39,7 @@ def spatial_key(
         return grid.keys(layout.get(records, "positions"))
 
     def is_far(records: np.ndarray) -> np.ndarray:
-        x, y, z = np.abs(layout.get(records, "positions") - middle).T
-        return np.maximum(np.maximum(x, y), z) > _FAR * grid.size
+        return far_from(grid, layout.get(records, "positions"))
 
     def prominence(records: np.ndarray) -> np.ndarray:
         """Alpha times area, as integers that sort. The Morton code breaks ties."""

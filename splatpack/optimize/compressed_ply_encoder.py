@@ -15,17 +15,17 @@ import numpy as np
 
 from splatpack.formats import compressed_ply_rows as ply
 from splatpack.formats.base import WriteReport
-from splatpack.formats.compressed_ply_order import spatial_key
+from splatpack.formats.compressed_ply_order import far_from
 from splatpack.formats.losses import Losses
 from splatpack.kernels.appearance import OPAQUE_LOGIT
 from splatpack.kernels.chunks import CHUNK_ROWS
+from splatpack.kernels.morton import MortonGrid
 from splatpack.kernels.sh_quantize import change_sh_degree
 from splatpack.optimize.encoder import Encoded, Encoder, Measured, Payloads
 from splatpack.optimize.reduction import lower_degree
 from splatpack.optimize.standard.harmonics import Ladder, products_of, round_freely, terms_of
 from splatpack.optimize.standard.planning import clipping_notes, joined, outside, refuse_options
 from splatpack.runtime.outputs import Output
-from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import split_rows
 from splatpack.scene import SH_C0, SH_COEFFICIENTS, Metadata, Splats
 from splatpack.source import MemorySource, Source
@@ -33,7 +33,7 @@ from splatpack.source import MemorySource, Source
 _LADDER = Ladder((ply.SH_RANGE[1] - ply.SH_RANGE[0]) / 255, from_green=False)
 _WIDTHS = 16 + 3 * np.array(SH_COEFFICIENTS)
 _WORTH_BITS = 14.0
-_PRUNING_GAIN = 8.0
+_PRUNING_GAIN = 10.0
 """Splats that go together leave holes, which cost far more than the sum of their sensitivities."""
 _COLOUR_RANGE = (-16.0, 16.0)
 """A wilder `sh_dc` would coarsen the colours of its whole chunk."""
@@ -65,7 +65,7 @@ class CompressedPlyEncoder(Encoder):
         for piece in sample:
             ranked = np.argsort(-piece.sensitivity.opacity, kind="stable")
             spread.append(piece.take(ranked[min(stride // 2, len(ranked) - 1) :: stride]))
-        measured = joined(spread)
+        measured = _in_range(joined(spread))
         measured = measured.take(np.argsort(-measured.sensitivity.opacity, kind="stable"))
         worth = measured.sensitivity.opacity.astype(float)
         dropped = _PRUNING_GAIN * (worth.sum() - worth.cumsum())
@@ -80,23 +80,20 @@ class CompressedPlyEncoder(Encoder):
         worth = region.sensitivity.opacity
         count = max(1, int(np.count_nonzero(worth >= least)))
         count += -count % CHUNK_ROWS * self.several_regions
-        rows = np.sort(np.argsort(-worth, kind="stable")[:count])
-        # Chunks cannot be left short, so a region that runs out of splats is filled with invisible ones.
-        rows = np.pad(rows, (0, count - len(rows)), "edge")
-        kept = lower_degree(region.take(rows), degree)
+        rows = _chunk_order(region.splats, np.sort(np.argsort(-worth, kind="stable")[:count]))
+        rows = np.pad(rows, (0, -len(rows) % CHUNK_ROWS * self.several_regions), "edge")
+        kept = region.take(rows)
         clipped = {
             "colour values to -4..5": outside(kept.splats.sh_dc, _COLOUR_RANGE),
             "SH values to ±4": outside(kept.splats.sh_rest, (-4, 4)),
             "log scales to ±20": outside(kept.splats.log_scales, (-ply.LOG_SCALE_LIMIT, ply.LOG_SCALE_LIMIT)),
         }
-        splats = _with_rounded_sh(kept)
-        splats = splats.replace(sh_dc=splats.sh_dc.clip(*_COLOUR_RANGE))
-        splats.opacities[len(worth) :] = -OPAQUE_LOGIT
-        order = _chunk_order(splats, worth[rows])
-        payload = Payload(ply.pack_rows(splats[order], _quiet_ledger(splats)), clipped)
-        decoded = Splats.empty(count, degree, region.splats.meta)
+        splats = _with_rounded_sh(lower_degree(_in_range(kept), degree))
+        splats.opacities[1:][rows[1:] == rows[:-1]] = -OPAQUE_LOGIT  # A repeated row only fills its chunk.
+        payload = Payload(ply.pack_rows(splats, ply.losses_of(MemorySource(splats))), clipped)
+        decoded = Splats.empty(len(rows), degree, region.splats.meta)
         ply.unpack_rows(*payload.rows, decoded)
-        return Encoded(decoded, rows[order], payload)
+        return Encoded(decoded, rows, payload)
 
     def size(self, payloads: Payloads) -> int:
         return ply.file_size(self.meta, *self._shape(payloads))
@@ -140,22 +137,19 @@ def start(
     return CompressedPlyEncoder(source.header.meta, losses.sh_degree, np.empty(0), np.empty(0)), losses
 
 
-def _quiet_ledger(splats: Splats) -> Losses:
-    return ply.losses_of(MemorySource(splats))
+def _in_range(measured: Measured) -> Measured:
+    splats = measured.splats
+    colours = {"sh_dc": splats.sh_dc.clip(*_COLOUR_RANGE), "sh_rest": splats.sh_rest.clip(*ply.SH_RANGE)}
+    return Measured(splats.replace(**colours), measured.sensitivity)
 
 
-def _chunk_order(splats: Splats, worth: np.ndarray) -> np.ndarray:
-    """The plain writer's order, giving up the splats of least worth to a chunk of outliers."""
-    layout, ranks = ply.waiting_layout(0), np.argsort(np.argsort(worth, kind="stable"))
-    sizes = np.log1p(ranks)[:, None].repeat(3, axis=1)
-    stand_ins = splats.replace(
-        log_scales=sizes, opacities=np.zeros(len(worth)), sh_rest=splats.sh_rest[:, :, :0]
-    )
-    records = ply.pack_splats(layout, _quiet_ledger(splats), stand_ins)
-    with RecordTable(layout.width, len(records)) as table:
-        table.append(records)
-        key, _ = spatial_key(table, layout, float(np.abs(splats.positions).max()))
-    return np.argsort(key(records), kind="stable")
+def _chunk_order(splats: Splats, rows: np.ndarray) -> np.ndarray:
+    """`rows` in Morton order with far outliers last. The last near one repeats until its chunk is full."""
+    positions = splats.positions[rows]
+    far = far_from(MortonGrid.fit(positions), positions)
+    if far.all() or not far.any():
+        return rows
+    return np.append(np.pad(rows[~far], (0, -np.count_nonzero(~far) % CHUNK_ROWS), "edge"), rows[far])
 
 
 def _colour_errors(measured: Measured, degree: int) -> np.ndarray:
@@ -181,12 +175,9 @@ def _with_rounded_sh(measured: Measured) -> Splats:
 
     def some(start: int, stop: int) -> None:
         terms, means = terms_of(shifted, np.arange(start, stop), price)
-        sh_rest[start:stop] = (
-            _LADDER.values(round_freely(terms, shifted.splats.sh_rest[start:stop], _LADDER)) + half
-        )
-        sh_dc[start:stop] += (
-            np.einsum("nck,nk->nc", splats.sh_rest[start:stop] - sh_rest[start:stop], means) / SH_C0
-        )
+        run = slice(start, stop)
+        sh_rest[run] = _LADDER.values(round_freely(terms, shifted.splats.sh_rest[run], _LADDER)) + half
+        sh_dc[run] += np.einsum("nck,nk->nc", splats.sh_rest[run] - sh_rest[run], means) / SH_C0
 
     split_rows(some, len(splats), 2048)
     return splats.replace(sh_dc=sh_dc, sh_rest=sh_rest)

@@ -132,6 +132,16 @@ def test_settled_splats_with_equal_sh_share_a_new_entry(tmp_path, name):
     assert np.abs(decoded.sh_rest - sh_rest[rows]).mean() < 0.005
 
 
+@pytest.mark.parametrize("name", NAMES[:2])
+def test_settled_splats_keep_the_entries_that_they_have(tmp_path, name):
+    encoder, (region,) = fitted(tmp_path / name, measured())
+    entries = encoder.palette.ladder.values(encoder.palette.entries)
+    sh_rest = entries[np.arange(len(region.splats)) % len(entries)]
+    settled = Measured(region.splats.replace(sh_rest=sh_rest), replace(region.sensitivity, settled=True))
+    decoded, rows, payload = encoder.encode(settled, PRICE)
+    assert np.array_equal(decoded.sh_rest, sh_rest[rows]) and not len(payload.own)
+
+
 @pytest.mark.parametrize("count", [1, 2, 257])
 @pytest.mark.parametrize("name", NAMES)
 def test_tiny_scenes_at_one_point_that_nothing_sees(tmp_path, name, count):

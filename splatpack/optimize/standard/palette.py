@@ -21,10 +21,10 @@ from splatpack.runtime.jit import kernel
 from splatpack.runtime.threads import split_rows
 from splatpack.scene import SH_C0
 
-MOST_FITTED = 8192
+MOST_FITTED = 4096
 """Every splat is compared with every fitted entry, so this bounds the time."""
 _BLOCK_ROWS = 1 << 13
-_BITS_PER_VALUE, _OWN_LABEL_BITS = 3.0, 16
+_BITS_PER_VALUE, _LEAST_BITS_PER_VALUE, _OWN_LABEL_BITS = 3.0, 2.0, 16
 _SPLIT_GAIN = 0.27
 """About the share of a cluster's error that goes when it is cut in two."""
 _MUCH_AT_STAKE = 300
@@ -41,6 +41,15 @@ class Painted(NamedTuple):
     """(m, 3, k) bytes."""
     sh_dc: np.ndarray
     """The base colours that best go with those."""
+
+
+class _Wishes(NamedTuple):
+    """New entries that would pay."""
+
+    numbers: np.ndarray
+    """The one that each splat wants, or -1."""
+    entries: np.ndarray
+    gains: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,66 +75,63 @@ class Palette:
         if not k or not len(rows):
             return Painted(np.zeros(len(rows), np.int32), self.entries[:0], splats.sh_dc[rows])
         products = products_of(self.ladder.values(self.entries), self.bits)
-
-        def block(start: int, stop: int) -> tuple[np.ndarray, ...]:
-            terms, means = terms_of(region, rows[start:stop], price)
-            labels, open_ = (
-                np.zeros(len(terms), np.int32),
-                terms[:, -2] + self.bits[0] > self.bits[1:].min(initial=np.inf),
-            )
-            labels[open_] = least_products(terms[open_], products)
-            if in_runs:
-                _prefer_recent(terms, products, _RECENT, np.log2(3 * k) + MATCH_BITS, labels)
-            costs = np.einsum("nd,nd->n", terms, products[labels])
-            poor = np.flatnonzero(costs > 3 * k * 2)
-            own, bits = round_values(terms[poor], k, self.ladder)
-            values = self.ladder.values(own)
-            gains = costs[poor] - np.einsum(
-                "nd,nd->n", terms[poor], products_of(values, bits + _OWN_LABEL_BITS)
-            )
-            return labels, means, start + poor[gains > 0], own[gains > 0], gains[gains > 0]
-
-        labels, means, places, own, gains = map(
-            np.concatenate, zip(*split_rows(block, len(rows), _BLOCK_ROWS), strict=True)
+        blocks = split_rows(
+            lambda start, stop: self._weigh(region, rows[start:stop], price, products, in_runs),
+            len(rows),
+            _BLOCK_ROWS,
         )
-        members = np.full(len(rows), -1)
-        members[places] = np.arange(len(places))
+        labels, means, wanting, own, gains = map(np.concatenate, zip(*blocks, strict=True))
+        wishes = _Wishes(np.where(wanting, wanting.cumsum() - 1, -1), own, gains)
         if region.sensitivity.settled:
-            own, gains = self._keep_shared(region, rows, price, members, labels, own, gains)
-        wanted = np.unique(members[members >= 0])
-        best = np.sort(wanted[np.argsort(-gains[wanted], kind="stable")[:room]])
-        granted = np.isin(members, best)
-        labels[granted], own = len(self.entries) + np.searchsorted(best, members[granted]), own[best]
+            labels, wishes = self._keep_shared(region, rows, price, labels, wishes)
+        wanted = np.unique(wishes.numbers[wishes.numbers >= 0])
+        best = np.sort(wanted[np.argsort(-wishes.gains[wanted], kind="stable")[:room]])
+        granted, own = np.isin(wishes.numbers, best), wishes.entries[best]
+        labels[granted] = len(self.entries) + np.searchsorted(best, wishes.numbers[granted])
         misses = splats.sh_rest[rows] - self.ladder.values(np.concatenate([self.entries, own]))[labels]
         return Painted(labels, own, splats.sh_dc[rows] + np.einsum("nck,nk->nc", misses, means) / SH_C0)
 
+    def _weigh(
+        self, region: Measured, rows: np.ndarray, price: float, products: np.ndarray, in_runs: bool
+    ) -> tuple[np.ndarray, ...]:
+        """Labels and `terms_of`'s means; which splats want entries of their own; those and their gains."""
+        terms, means = terms_of(region, rows, price)
+        labels, k = np.zeros(len(rows), np.int32), means.shape[1]
+        undecided = terms[:, -2] + self.bits[0] > self.bits[1:].min(initial=np.inf)
+        labels[undecided] = least_products(terms[undecided], products)
+        if in_runs:
+            _prefer_recent(terms, products, _RECENT, np.log2(3 * k) + MATCH_BITS, labels)
+        costs = np.einsum("nd,nd->n", terms, products[labels])
+        wanting = costs > 3 * k * _LEAST_BITS_PER_VALUE
+        own, bits = round_values(terms[wanting], k, self.ladder)
+        own_products = products_of(self.ladder.values(own), bits + _OWN_LABEL_BITS)
+        gains = costs[wanting] - np.einsum("nd,nd->n", terms[wanting], own_products)
+        wanting[wanting] = gains > 0
+        return labels, means, wanting, own[gains > 0], gains[gains > 0]
+
     def _keep_shared(
-        self,
-        region: Measured,
-        rows: np.ndarray,
-        price: float,
-        members: np.ndarray,
-        labels: np.ndarray,
-        own: np.ndarray,
-        gains: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Add an entry for each set of splats with equal SH, which were fitted as one. Sets `members`."""
-        sh = region.splats.sh_rest[rows].reshape(len(rows), -1)
-        _, sets, sizes = np.unique(sh.view(f"V{sh[0].nbytes}")[:, 0], return_inverse=True, return_counts=True)
-        plain = ~sh.any(axis=1)
-        members[plain], labels[plain] = -1, 0
-        shared = np.flatnonzero((sizes[sets] > 1) & ~plain)
-        numbers, sets = np.unique(sets[shared], return_inverse=True)
-        products = products_of(self.ladder.values(self.entries), 0.0)
-        totals, worth = np.zeros((len(numbers), products.shape[1])), np.zeros(len(numbers))
+        self, region: Measured, rows: np.ndarray, price: float, labels: np.ndarray, wishes: _Wishes
+    ) -> tuple[np.ndarray, _Wishes]:
+        """Splats with equal SH were fitted as one. They keep the entry with those SH, or get a new one."""
+        values = self.ladder.values(self.entries)
+        sh = np.concatenate([values, region.splats.sh_rest[rows] + np.float32(0)])  # Adding 0 unifies ±0.
+        keys = sh.reshape(len(sh), -1).view(f"V{sh[0].nbytes}")[:, 0]
+        _, firsts, sets, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        sets = sets[len(values) :]
+        known = firsts[sets] < len(values)
+        labels, numbers = np.where(known, firsts[sets], labels), np.where(known, -1, wishes.numbers)
+        shared = np.flatnonzero((sizes[sets] > 1) & ~known)
+        new, sets = np.unique(sets[shared], return_inverse=True)
+        products = products_of(values, 0.0)
+        totals, gains = np.zeros((len(new), products.shape[1])), np.zeros(len(new))
         for start in range(0, len(shared), _BLOCK_ROWS):
             run = slice(start, start + _BLOCK_ROWS)
             terms = terms_of(region, rows[shared[run]], price)[0]
             np.add.at(totals, sets[run], terms)
-            np.add.at(worth, sets[run], np.einsum("nd,nd->n", terms, products[labels[shared[run]]]))
-        members[shared] = len(own) + sets
-        entries = round_values(totals, own.shape[2], self.ladder)[0]
-        return np.concatenate([own, entries]), np.concatenate([gains, worth])
+            np.add.at(gains, sets[run], np.einsum("nd,nd->n", terms, products[labels[shared[run]]]))
+        numbers[shared] = len(wishes.entries) + sets
+        entries = np.concatenate([wishes.entries, round_values(totals, values.shape[2], self.ladder)[0]])
+        return labels.astype(np.int32), _Wishes(numbers, entries, np.append(wishes.gains, gains))
 
 
 def fit_palette(
