@@ -29,6 +29,7 @@ from splatpack.runtime import locations, progress
 from splatpack.runtime.outputs import Output, check_output
 from splatpack.runtime.resources import resources
 from splatpack.runtime.threads import parallel_map
+from splatpack.scene import Splats
 from splatpack.source import Source
 
 GENERATED_VIEWS = 24
@@ -133,17 +134,27 @@ def _finished(
     return shots
 
 
+def judging_views(source: Source, count: int) -> tuple[list[Camera], float]:
+    """The views that `compare` generates for a scene, and the near plane for cameras without one."""
+    return _views_of(Excerpt.choose(source, _CUBES).read(source), count)
+
+
+def _views_of(excerpt: Splats, count: int) -> tuple[list[Camera], float]:
+    if not count:
+        return [], default_near(excerpt.positions)
+    from splatpack.optimize.views import generate_views
+
+    return generate_views(excerpt, count, _VIEW_SEED), default_near(excerpt.positions)
+
+
 def _survey(first: Source, second: Source, views: int) -> tuple[float, list[Camera], AttributeErrors | None]:
     """The near plane, generated views and attribute errors: all that needs splats side by side in memory."""
-    excerpt, cameras = Excerpt.choose(first, _CUBES), []
+    excerpt = Excerpt.choose(first, _CUBES)
     original = excerpt.read(first)
-    if views:
-        from splatpack.optimize.views import generate_views
-
-        cameras = generate_views(original, views, _VIEW_SEED)
+    cameras, near = _views_of(original, views)
     # Smaller cubes for the second scene, so that a splat which moved has its original among the first's.
     errors = attribute_errors(original, excerpt.read(second, 0.7), _MATCHED_SPLATS)
-    return default_near(original.positions), cameras, errors
+    return near, cameras, errors
 
 
 def _pictures(
