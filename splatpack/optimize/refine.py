@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,19 +27,19 @@ from splatpack.render.renderer import Renderer
 from splatpack.runtime.progress import Advance, task
 from splatpack.scene import Splats
 
-_MOST_STEPS, _FEWEST_STEPS, _SPLATS_PER_STEP = 2400, 200, 40
+_MOST_STEPS, _FEWEST_STEPS, _SPLATS_PER_STEP = 2000, 200, 40
 
 # Errors that removing a splat alone would make, in units of what its bits are worth. One below the first
 # is dropped at once; merging stops at as many splats as reach the second; the last bar is the third.
-_UNSEEN, _SURE, _NEEDED = 0.03, 1.4, 0.6
-_FIT_PRICE = 0.4
+_UNSEEN, _SURE, _NEEDED = 0.03, 1.7, 0.7
+_FIT_PRICE = 0.6
 """Encoders overstate errors, to allow for what they cannot see. The fit sees them, so its price is lower."""
+_USUAL_BITS = 55.0
 _FADING_BITS = 0.6
 """`Student.splat_bits`, as a share of a splat's bits."""
 _THINNING_SHARE = 0.7
 _ROUND_STEPS, _ROUND_VIEWS = 150, 40
 _FIRST_VIEWS, _LAST_VIEWS, _REMEMBERED_VIEWS = 100, 240, 100
-_COLOUR_PACE = 0.7
 _EXAM_VIEWS, _EXAM_SEED = 32, 1 << 32
 
 
@@ -84,7 +85,8 @@ def thin_out(measured: Measured, teacher: Teacher, price: float, bits: float, st
     Neighbours are merged first. During the fit every splat pays for its bits, so those that others can
     replace fade, and are pruned in rounds.
     """
-    worth = bits * price
+    # The more are removed, the further their errors exceed the sum of each one's, so the bars rise slowly.
+    worth = math.sqrt(bits * _USUAL_BITS) * price
     merged = _merged(measured, worth)
     student = Student(
         Measured(merged, teacher.measure(merged, _affordable(_FIRST_VIEWS, steps))),
@@ -116,7 +118,7 @@ def fit_to_decoded(
         start = start.replace(sh_dc=own.sh_dc, sh_rest=own.sh_rest)
     student = Student(Measured(start, sensitivity), _FIT_PRICE * price, sh, geometry_held=True)
     with task("Fitting colours", steps) as advance:
-        _teach(student, teacher.lessons(steps, _COLOUR_PACE), advance)
+        _teach(student, teacher.lessons(steps, finishing=True), advance)
     fitted = student.scene()
     own = own.replace(opacities=fitted.opacities, sh_dc=fitted.sh_dc, sh_rest=fitted.sh_rest)
     return Measured(

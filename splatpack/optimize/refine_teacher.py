@@ -17,9 +17,9 @@ from splatpack.render.table import Frustum
 from splatpack.scene import Splats
 
 _BATCH_VIEWS = 200
-_EARLY_ZOOM, _LATE_ZOOM, _EARLY_SHARE = 0.7, 1.0, 0.75
+_EARLY_ZOOM, _LATE_ZOOM, _EARLY_SHARE = 0.7, 1.15, 0.7
 """Smaller pictures teach nearly as much, in less time, until only fine detail is left to learn."""
-_SLOWING_SHARE, _LAST_PACE = 0.6, 0.05
+_SLOWING_SHARE, _FINISHING_PACE, _LAST_PACE = 0.6, 0.7, 0.05
 _FIRST_SEED, _LAST_SEED = 1 << 40, 1 << 62
 """Above the seeds of all held-out views."""
 
@@ -46,10 +46,11 @@ class Teacher:
         """The sensitivity of other splats, on new views of the source."""
         return sensitivity_on(Renderer(splats, presorted=True), self._views(views))
 
-    def lessons(self, steps: int, pace: float = 1.0) -> Iterator[Lesson]:
-        """The pace falls from `pace` towards the end."""
+    def lessons(self, steps: int, finishing: bool = False) -> Iterator[Lesson]:
+        """The pace falls towards the end. `finishing` is for a student that has had a course already."""
+        pace = _FINISHING_PACE if finishing else 1.0
         for step, (camera, weight) in zip(range(steps), self._weighted_views(), strict=False):
-            zoom = _EARLY_ZOOM if step < _EARLY_SHARE * steps else _LATE_ZOOM
+            zoom = _EARLY_ZOOM if step < _EARLY_SHARE * steps and not finishing else _LATE_ZOOM
             frame = self.source.frame(camera.resized(max(1, round(camera.width * zoom))), 0.0)
             slowed = np.interp(step / steps, [1 - _SLOWING_SHARE, 1], [1, _LAST_PACE])
             yield Lesson(frame, weight, pace * float(slowed))

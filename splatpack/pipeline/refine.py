@@ -19,11 +19,13 @@ from splatpack.pipeline.adaptive_regions import Studied, memory_of, sample_of
 from splatpack.pipeline.job import Job
 from splatpack.render.renderer import Renderer
 
-_PILOT_SHARE, _COLOUR_SHARE = 0.1, 0.15
+_PILOT_SHARE, _COLOUR_SHARE = 0.1, 0.12
 """Of the steps."""
-_FEWEST_PILOT_STEPS = 40
 _PILOT_REGIONS = 2
+_PILOT_LAG = 1.5
+"""The full run looks better than the pilot, and so meets a quality at about this many times the price."""
 _USUAL_SAVING = 0.65
+"""A refined file's size beside an unrefined one's at the same price, as a first guess."""
 _COLOUR_OCTAVES = 2.0
 """How far the price of colour may stray from that of geometry."""
 _TASK_BYTES = 70 * 10**6
@@ -54,11 +56,9 @@ def refine_encoding(job: Job, plain: Trial[Encoding], target: Target, steps: int
     if plain.grade is None:
         return plain
     steps = steps or default_steps(max(studied.region.count for studied in regions))
-    pilot_steps = round(steps * _PILOT_SHARE) if steps * _PILOT_SHARE >= _FEWEST_PILOT_STEPS else 0
-    colour_steps = round(steps * _COLOUR_SHARE)
+    pilot_steps, colour_steps = round(steps * _PILOT_SHARE), round(steps * _COLOUR_SHARE)
     price = plain.price * 2 ** (math.log(_USUAL_SAVING) / target.slope if target.size else 0)
-    if pilot_steps:
-        price = _piloted_price(job, encoder, regions, target, price, pilot_steps)
+    price = _piloted_price(job, encoder, regions, target, price, pilot_steps)
     students, sample = _thinned(job, encoder, regions, price, steps - pilot_steps - colour_steps)
     thinned = find_encoding(job, encoder, students, sample, target)
     best = _best(job, target, [plain, thinned, _settled(job, thinned, target, colour_steps)])
@@ -77,7 +77,9 @@ def _piloted_price(
         target = Target(size=math.ceil(target.size * sum(studied.share for studied in pilots)))
     students, sample = _thinned(job, encoder, pilots, price, steps)
     fitted = job.once("Fitting", partial(encoder.fitted, sample, price))
-    return target.next_price(attempt(job, fitted, students, target, price))
+    return target.next_price(attempt(job, fitted, students, target, price)) * (
+        1 if target.size else _PILOT_LAG
+    )
 
 
 def _thinned(
