@@ -1,24 +1,16 @@
 """The adaptive preset: its speed, and its size beside the peers' at equal PSNR by the outside judge."""
 
-import subprocess
-import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
-
 import splatpack
+from benchmarks._quality import PEER_POINTS, TEST_CAMERAS, bytes_at, judged_psnr
 from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Figure, Race, row, shared
 from benchmarks.spk import spz_decoders
 
 _SIZES = (SMALL, PLUSH, LARGE)
 _QUALITIES = {"plush": (35, 39, 43.5), "tree": (33, 37), "plant": (42,)}
-_PEERS = {
-    "plush": {"SOG 4,096": (3_080_964, 39.54), "SOG 16,384": (3_579_879, 42.59), "SPZ": (4_993_992, 36.09)},
-    "tree": {"SOG 4,096": (3_563_413, 33.63), "SOG 16,384": (4_046_923, 35.45)},
-}
-"""Bytes and dB of splat-transform's files, by the shared `peers.py`."""
 
 
 @row("adaptive: compress, command", _SIZES, floors={LARGE: 1 / 3}, ceilings={PLUSH: 12}, memory={LARGE: 2e9})
@@ -54,10 +46,7 @@ def decompress_command(bench):
 
 @row("adaptive: read, call", _SIZES, floors={PLUSH: 2.0, LARGE: 2.0})
 def read_call(bench):
-    code = (
-        "import sys, timeit, gsply; print(min(timeit.repeat(lambda: gsply.read_spz(sys.argv[1]), number=1)))"
-    )
-    spk, peer = _spk(bench), bench.peer_python(code, bench.converted("a.spz"), self_timed=True)
+    spk, peer = _spk(bench), bench.peer_read("read_spz", bench.converted("a.spz"))
     return Race(lambda: splatpack.read(spk), {"gsply from SPZ": peer})
 
 
@@ -72,20 +61,18 @@ def _curve(name, with_cameras):
             splatpack.convert(scenes / ("plant.splat" if name == "plant" else "scene.ply"), source)
             size = splatpack.compress(source, spk, quality=quality, cameras=cameras).size
             splatpack.decompress(spk, decoded)
-            judge = [sys.executable, shared("tools/judge.py"), source, decoded, scenes / "test-cameras.json"]
-            points.append((float(subprocess.check_output(judge)), size))
+            points.append((judged_psnr(source, decoded, scenes / "test-cameras.json"), size))
     return points
 
 
 def _smaller(name, with_cameras, peer, bench):
-    points, (size, psnr) = _curve(name, with_cameras), _PEERS[name][peer]
-    found, sizes = np.transpose(points)
-    ours = np.exp(np.interp(psnr, found, np.log(sizes), right=np.inf))
-    return Figure(size / ours, "x", {f"{size:,} bytes": f"{found:.2f} dB" for found, size in points})
+    size, psnr = PEER_POINTS[name][peer]
+    ours, facts = bytes_at(psnr, _curve(name, with_cameras))
+    return Figure(size / ours, "x", facts)
 
 
 for name, with_cameras, against_sog in (("plush", False, 2.5), ("plush", True, 3.0), ("tree", False, 1.8)):
-    for peer in _PEERS[name]:
+    for peer in PEER_POINTS[name]:
         title = f"adaptive size: {name}{' with cameras' * with_cameras}, smaller than {peer}"
         floor = 2 * against_sog if peer == "SPZ" else against_sog
         row(title, (), {PLUSH: floor})(partial(_smaller, name, with_cameras, peer))
@@ -99,5 +86,5 @@ def plant(bench):
 
 @row("adaptive size: what the default costs against plush's photos", (), ceilings={PLUSH: 0.2})
 def photos(bench):
-    cameras, folder = shared("scenes/plush/test-cameras.json"), shared("scenes/plush/photos")
+    cameras, folder = shared(TEST_CAMERAS), shared("scenes/plush/photos")
     return Figure(splatpack.compare(bench.ply, _spk(bench), cameras, photos=folder).photos.cost, "dB")

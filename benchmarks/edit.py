@@ -3,11 +3,11 @@
 import numpy as np
 
 import splatpack
+from benchmarks._quality import plush_psnr
 from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Figure, Race, row
 from splatpack import edit
 
 CAMERAS = "scenes/plush/cameras.json"
-TEST_CAMERAS = "scenes/plush/test-cameras.json"
 
 
 def _half_space(bench):
@@ -90,10 +90,6 @@ def rotate_in_memory(bench):
     return Race(lambda: edit.rotate(scene, (10, 20, 30)), copy)
 
 
-def _psnr(bench, path):
-    return splatpack.compare(bench.ply, path, cameras=bench.shared(TEST_CAMERAS)).psnr
-
-
 def _declare_decimation(keep, least):
     @row(f"decimate: to {keep}", sizes=(SMALL,), floors={PLUSH: 4.0})
     def speed(bench):
@@ -110,7 +106,7 @@ def _declare_decimation(keep, least):
         def quality(bench, cameras=cameras):
             output = bench.folder / "out.ply"
             splatpack.decimate(bench.ply, output, keep=keep, cameras=cameras and bench.shared(cameras))
-            return Figure(_psnr(bench, output), "dB")
+            return Figure(plush_psnr(bench.ply, output), "dB")
 
 
 _declare_decimation("25%", 37.5)

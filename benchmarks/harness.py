@@ -163,6 +163,11 @@ class Bench:
         """Python source, run where gsply, GaussForge and faiss are installed."""
         return Command([PEERS / "venv/bin/python", "-c", code, *arguments], output, self_timed)
 
+    def peer_read(self, function: str, path: Path) -> Command:
+        """The best time of `gsply.FUNCTION(path)`, taken inside its own process."""
+        timing = f"min(timeit.repeat(lambda: gsply.{function}(sys.argv[1]), number=1))"
+        return self.peer_python(f"import sys, timeit, gsply; print({timing})", path, self_timed=True)
+
 
 def shared(name: str) -> Path:
     if not (SHARED / name).exists():

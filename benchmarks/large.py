@@ -13,6 +13,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import splatpack
+from benchmarks._quality import TEST_CAMERAS
 from benchmarks._timing import best_timing
 from benchmarks.harness import DATA, HUGE, LARGE, PLUSH, Bench, Figure, row
 from splatpack.pipeline import adaptive_regions
@@ -90,7 +91,7 @@ for _ending in _ENDINGS:
 @row("regions: loss at their borders", sizes=(), ceilings={PLUSH: 1.0})
 def borders(bench):
     """How much more the pixels on borders lose than the others do, when a scene is cut into regions."""
-    size, cameras = bench.count // 6, splatpack.load_cameras(bench.shared("scenes/plush/test-cameras.json"))
+    size, cameras = bench.count // 6, splatpack.load_cameras(bench.shared(TEST_CAMERAS))
     splatpack.compress(bench.splats, bench.folder / "whole.spk")
     with patch.object(adaptive_regions, "REGION_SPLATS", size):
         splatpack.compress(bench.splats, bench.folder / "cut.spk")

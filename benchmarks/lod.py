@@ -3,7 +3,7 @@
 import io
 
 import splatpack
-from benchmarks.edit import TEST_CAMERAS
+from benchmarks._quality import TEST_CAMERAS
 from benchmarks.harness import HUGE, LARGE, PLUSH, SMALL, Figure, Race, row
 
 

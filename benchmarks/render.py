@@ -5,7 +5,8 @@ import sys
 import numpy as np
 
 import splatpack
-from benchmarks.harness import CAPTURE, LARGE, PLUSH, SHORT, SMALL, Command, Race, row
+from benchmarks._quality import TEST_CAMERAS
+from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Command, Race, row
 from splatpack.render import ssim
 
 _JUDGE = """
@@ -18,26 +19,24 @@ print(timeit.timeit(lambda: [judge.render(scene, camera) for camera in cameras],
 """
 
 
-def _test_cameras(bench):
-    return bench.shared(CAPTURE).with_name("test-cameras.json")
-
-
 def _views(bench, renderer):
     if bench.size == PLUSH:
-        return splatpack.load_cameras(_test_cameras(bench))
+        return splatpack.load_cameras(bench.shared(TEST_CAMERAS))
     return splatpack.generate_views(renderer, 6)
 
 
 @row("render: frames", (), floors={PLUSH: 3.0})
 def frames(bench):
     """The time includes preparing the scene."""
-    cameras, tools = splatpack.load_cameras(_test_cameras(bench)), bench.shared("tools")
+    cameras, tools = splatpack.load_cameras(bench.shared(TEST_CAMERAS)), bench.shared("tools")
 
     def draw():
         renderer = splatpack.Renderer(bench.splats)
         return [renderer.render(camera) for camera in cameras]
 
-    judge = Command([sys.executable, "-c", _JUDGE, tools, bench.ply, _test_cameras(bench)], self_timed=True)
+    judge = Command(
+        [sys.executable, "-c", _JUDGE, tools, bench.ply, bench.shared(TEST_CAMERAS)], self_timed=True
+    )
     return Race(draw, {"judge.py": judge}, items=len(cameras), unit="frames")
 
 
@@ -73,6 +72,6 @@ def picture(bench):
 
 @row("render: compare, command", (), floors={PLUSH: 2.0})
 def compare(bench):
-    scenes, cameras = (bench.ply, bench.ply), _test_cameras(bench)
+    scenes, cameras = (bench.ply, bench.ply), bench.shared(TEST_CAMERAS)
     judge = Command([sys.executable, bench.shared("tools/judge.py"), *scenes, cameras])
     return Race(bench.cli("compare", *scenes, "--cameras", cameras), {"judge.py": judge})

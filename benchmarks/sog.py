@@ -4,12 +4,13 @@ import math
 from functools import partial
 
 import splatpack
-from benchmarks.harness import CAPTURE, LARGE, PLUSH, SHORT, SMALL, Call, Figure, Race, row
+from benchmarks._quality import PEER_POINTS, plush_psnr
+from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Figure, Race, row
 
 _SIZES = (SMALL, PLUSH, LARGE)
 _TWICE = {PLUSH: 2.0, LARGE: 2.0}
 
-_REFERENCE = {4096: (3_080_964, 39.54), 16384: (3_579_879, 42.59)}
+_REFERENCE = {entries: PEER_POINTS["plush"][f"SOG {entries:,}"] for entries in (4096, 16384)}
 """Bytes and dB of the shared `sog_reference.py` on plush, by palette size. It takes minutes to run."""
 
 
@@ -69,10 +70,7 @@ def to_ply(bench):
 @row("read SOG", _SIZES, _TWICE, {SHORT: 0.5})
 def read(bench):
     source = _sog(bench)
-    code = (
-        "import sys, timeit, gsply; print(min(timeit.repeat(lambda: gsply.sogread(sys.argv[1]), number=1)))"
-    )
-    return Race(lambda: splatpack.read(source), {"gsply": bench.peer_python(code, source, self_timed=True)})
+    return Race(lambda: splatpack.read(source), {"gsply": bench.peer_read("sogread", source)})
 
 
 @row("streamed SOG to PLY: command", [PLUSH], {PLUSH: 2.0})
@@ -89,8 +87,7 @@ def streamed_to_ply(bench):
 def _above_reference(options, bench):
     """The reference's curve is taken as straight in dB against log size, through its two points."""
     path = bench.converted("ours.sog", **options)
-    cameras = bench.shared(CAPTURE).with_name("test-cameras.json")
-    size, psnr = path.stat().st_size, splatpack.compare(bench.splats, path, cameras).psnr
+    size, psnr = path.stat().st_size, plush_psnr(bench.splats, path)
     (small, low), (large, high) = _REFERENCE.values()
     # Below the reference's smallest file, its PSNR there is the one to beat.
     curve = low + (high - low) * max(0, math.log(size / small) / math.log(large / small))

@@ -1,11 +1,9 @@
 """The fixed presets of `.spk`: `lossless` against zstd, and `chunked` against the peers' SPZ."""
 
-import subprocess
-import sys
-
 import zstandard
 
 import splatpack
+from benchmarks._quality import TEST_CAMERAS, judged_psnr
 from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Command, Figure, Race, row
 
 _SIZES = (SMALL, PLUSH, LARGE)
@@ -83,7 +81,7 @@ def chunked_size(bench):
 
 @row("spk chunked: PSNR by the outside judge", (), floors={PLUSH: 39.0})
 def chunked_quality(bench):
-    judge, cameras = bench.shared("tools/judge.py"), bench.shared("scenes/plush/test-cameras.json")
+    cameras = bench.shared(TEST_CAMERAS)
     splatpack.compress(bench.ply, spk := bench.folder / "a.spk", preset="chunked")
     splatpack.decompress(spk, decoded := bench.folder / "a.ply")
-    return Figure(float(subprocess.check_output([sys.executable, judge, bench.ply, decoded, cameras])), "dB")
+    return Figure(judged_psnr(bench.ply, decoded, cameras), "dB")

@@ -2,14 +2,13 @@
 
 from functools import partial
 
-import numpy as np
-
 import splatpack
-from benchmarks.harness import CAPTURE, LARGE, PLUSH, SMALL, Figure, Race, row
+from benchmarks._quality import PEER_POINTS, bytes_at, plush_psnr
+from benchmarks.harness import LARGE, PLUSH, SMALL, Figure, Race, row
 
 _REFERENCES = {
-    "spz": ("splat-transform", 4_993_992, 36.09, 2.8),
-    "sog": ("the reference SOG, palette 4,096", 3_080_964, 39.54, 1.6),
+    "spz": ("splat-transform", *PEER_POINTS["plush"]["SPZ"], 2.8),
+    "sog": ("the reference SOG, palette 4,096", *PEER_POINTS["plush"]["SOG 4,096"], 1.6),
     "compressed.ply": ("splat-transform", 13_735_635, 48.47, 1.0),
 }
 """The peer, its bytes and dB on plush by the shared `peers.py`, and the least ratio that is asked of us."""
@@ -19,15 +18,13 @@ _STRIDE = 1.4
 def _smaller(ending, bench):
     """Sizes step from the one asked of us until two lie either side of the peer's PSNR."""
     _, size, psnr, floor = _REFERENCES[ending]
-    path, cameras = bench.folder / f"ours.{ending}", bench.shared(CAPTURE).with_name("test-cameras.json")
-    points, limit = [], size / floor
+    path, points, limit = bench.folder / f"ours.{ending}", [], size / floor
     while len(points) < 6 and len({found >= psnr for found, _ in points}) < 2:
         report = splatpack.compress(bench.splats, path, size=round(limit), force=True)
-        points.append((splatpack.compare(bench.splats, path, cameras).psnr, report.size))
+        points.append((plush_psnr(bench.splats, path), report.size))
         limit *= 1 / _STRIDE if points[-1][0] >= psnr else _STRIDE
-    found, sizes = np.transpose(sorted(points))
-    ours = np.exp(np.interp(psnr, found, np.log(sizes), right=np.inf))
-    return Figure(size / ours, "x", {f"{size:,} bytes": f"{found:.2f} dB" for found, size in points})
+    ours, facts = bytes_at(psnr, points)
+    return Figure(size / ours, "x", facts)
 
 
 def _default(ending, bench):

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from splatpack.cli.main import run
+from splatpack.render.renderer import Renderer
 from splatpack.scene import SH_COEFFICIENTS, Splats
 
 SHARED = Path(os.environ.get("SPLATPACK_SHARED", Path(__file__).resolve().parents[2] / "shared"))
@@ -48,6 +50,27 @@ def run_cli(*arguments):
 def same_splats(first, second):
     """Whether two scenes hold the same bits in the same rows."""
     return all(a.tobytes() == b.tobytes() for a, b in zip(first.arrays, second.arrays, strict=True))
+
+
+def axes_of(rotations):
+    """SciPy's matrices for quaternions in the order w, x, y, z."""
+    return Rotation.from_quat(np.roll(rotations, -1, axis=1)).as_matrix()
+
+
+def covariances(log_scales, rotations):
+    axes = axes_of(rotations) * np.exp(log_scales)[:, None]
+    return axes @ axes.transpose(0, 2, 1)
+
+
+def covariances_of(scene):
+    return covariances(scene.log_scales, scene.rotations)
+
+
+def rendered_psnr(first, second, cameras):
+    """Of two scenes, pooled over the views. It is 200 dB for equal pictures."""
+    renderers = Renderer(first), Renderer(second)
+    pairs = ([renderer.render(camera) for renderer in renderers] for camera in cameras)
+    return -10 * np.log10(np.mean([np.mean((a - b) ** 2) for a, b in pairs]) + 1e-20)
 
 
 def files_in(folder):

@@ -9,7 +9,7 @@ from splatpack.codec.entropy import encode_log
 from splatpack.codec.sensitivity import COUPLING, Sensitivity
 from splatpack.kernels.morton import morton_order
 from splatpack.scene import ATTRIBUTES, Splats
-from tests.support import random_splats, same_splats
+from tests.support import covariances_of, random_splats, same_splats
 
 STREAMS = ("positions", "scales", "rotations", "opacity", "colour", "sh")
 
@@ -38,18 +38,6 @@ def decode(stage, columns, count):
     return Splats(*(arrays[name] for name in ATTRIBUTES))
 
 
-def covariances(scene):
-    w, x, y, z = (scene.rotations / np.linalg.norm(scene.rotations, axis=1, keepdims=True)).T.astype(float)
-    turn = 2 * np.array(
-        [
-            [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],
-            [x * y + w * z, 0.5 - x * x - z * z, y * z - w * x],
-            [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
-        ]
-    )
-    return np.einsum("ikn,nk,jkn->nij", turn, np.exp(2.0 * scene.log_scales), turn)
-
-
 @pytest.mark.parametrize(("count", "degree"), [(1, 0), (2, 4), (15, 1), (16, 2), (17, 3), (257, 0), (700, 4)])
 def test_the_decoder_gets_the_very_bits_that_the_encoder_predicted_from(count, degree):
     stage, coded = coded_at(random_splats(count, degree, seed=count), 1e-5)
@@ -67,9 +55,9 @@ def test_a_low_price_returns_every_attribute_closely(degree):
     np.testing.assert_allclose(result.sh_rest, source.sh_rest, atol=3e-3)
     alphas = [1 / (1 + np.exp(-splats.opacities)) for splats in (source, result)]
     np.testing.assert_allclose(*alphas, atol=1e-3)
-    wanted = covariances(source)
+    wanted = covariances_of(source)
     sizes = np.trace(wanted, axis1=1, axis2=2)[:, None, None]
-    np.testing.assert_allclose(covariances(result) / sizes, wanted / sizes, atol=2e-3)
+    np.testing.assert_allclose(covariances_of(result) / sizes, wanted / sizes, atol=2e-3)
 
 
 def test_a_splat_that_matters_a_hundred_times_more_is_ten_times_as_exact():

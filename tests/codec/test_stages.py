@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from scipy.spatial.transform import Rotation
 
 import splatpack
 from splatpack.codec import ORDERS, Codebook, Codec, Column, Order, Stage, register_stage, registry
@@ -17,7 +16,7 @@ from splatpack.codec.columns import DTYPES, pack_columns, unpack_columns
 from splatpack.errors import OptionError
 from splatpack.scene import ATTRIBUTES
 from splatpack.source import MemorySource
-from tests.support import random_splats
+from tests.support import covariances_of, random_splats
 
 EXACT = Codec.preset("lossless")
 
@@ -28,13 +27,6 @@ def through(scene, **stages):
     block = pickle.loads(pickle.dumps(fitted.encode(scene)))
     data = np.frombuffer(bytearray(block.data), np.uint8)
     return decode_block(fitted.stages, block.schema, data, MemorySource(scene).header), block
-
-
-def covariances(scene):
-    axes = (
-        Rotation.from_quat(scene.rotations[:, [1, 2, 3, 0]]).as_matrix() * np.exp(scene.log_scales)[:, None]
-    )
-    return axes @ axes.transpose(0, 2, 1)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -111,7 +103,7 @@ def test_each_residual_codebook_lowers_the_error(key):
     def error(sizes):
         back = through(scene, **{key: Codebook(sizes, weighted=False)})[0]
         colours = np.square(back.sh_dc - scene.sh_dc).sum() + np.square(back.sh_rest - scene.sh_rest).sum()
-        return colours + np.square(covariances(back) - covariances(scene)).sum()
+        return colours + np.square(covariances_of(back) - covariances_of(scene)).sum()
 
     one, two, three = error([32]), error([32, 32]), error([32, 32, 32])
     assert 0 < three < 0.7 * two < 0.49 * one
@@ -120,8 +112,8 @@ def test_each_residual_codebook_lowers_the_error(key):
 def test_a_shape_codebook_as_large_as_the_scene_gives_the_same_gaussians():
     scene = random_splats(200, 0)
     back = through(scene, shape=Codebook([200, 200]))[0]
-    scale = np.linalg.norm(covariances(scene), axis=(1, 2), keepdims=True)
-    assert np.abs((covariances(back) - covariances(scene)) / scale).max() < 1e-3
+    scale = np.linalg.norm(covariances_of(scene), axis=(1, 2), keepdims=True)
+    assert np.abs((covariances_of(back) - covariances_of(scene)) / scale).max() < 1e-3
 
 
 def test_weights_spend_entries_on_the_splats_that_show():
@@ -154,7 +146,7 @@ def test_a_wrong_composition_is_named(stages, message):
 def test_a_codebook_serves_any_attribute(attribute):
     scene = random_splats(150, 1)
     back = through(scene, **{attribute: Codebook([150, 150], weighted=False)})[0]
-    assert np.abs(covariances(back) - covariances(scene)).max() < 1e-5
+    assert np.abs(covariances_of(back) - covariances_of(scene)).max() < 1e-5
     if attribute != "rotations":
         assert np.abs(getattr(back, attribute) - getattr(scene, attribute)).max() < 2e-3
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,7 +14,7 @@ from splatpack.kernels.appearance import sigmoid
 from splatpack.render import Camera, Renderer
 from splatpack.scene import SH_C0
 from tests.kernels.test_affine import covariances
-from tests.support import random_splats
+from tests.support import axes_of, random_splats, rendered_psnr
 
 CAMERA = Camera.look_at((0, 0, -2.2), (0, 0, 0), size=(160, 160), fov=45)
 
@@ -27,8 +29,7 @@ def wall(count=20_000, seed=0):
     )
 
 
-def psnr(a, b):
-    return -10 * np.log10(np.mean((Renderer(a).render(CAMERA) - Renderer(b).render(CAMERA)) ** 2))
+psnr = partial(rendered_psnr, cameras=[CAMERA])
 
 
 def masses(scene):
@@ -125,7 +126,7 @@ def test_discs_stay_discs_in_their_plane():
     scene.log_scales[:, 2], scene.rotations[:, 1:3], scene.positions[:, 2] = -np.inf, 0, 0
     merged = edit.decimate(edit.transform(scene.replace(meta=Metadata(mode="2dgs")), turn.as_matrix()), 300)
     assert np.isneginf(merged.log_scales[:, 2]).all() and np.isfinite(merged.log_scales[:, :2]).all()
-    normals = Rotation.from_quat(merged.rotations, scalar_first=True).apply([0, 0, 1])
+    normals = axes_of(merged.rotations)[:, :, 2]
     assert np.abs(normals @ turn.apply([0, 0, 1])).min() > 0.999
 
 

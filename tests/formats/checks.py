@@ -3,7 +3,6 @@
 import io
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.special import expit
 
 import splatpack
@@ -23,14 +22,6 @@ def decode(data, format=None, **options):
 
 def patched(data, offset, replacement):
     return data[:offset] + replacement + data[offset + len(replacement) :]
-
-
-def aligned(decoded, source):
-    """The decoded splats in the source's order, paired by position."""
-    assert len(decoded) == len(source)
-    rows = KDTree(decoded.positions).query(source.positions)[1]
-    assert len(set(rows)) == len(source)
-    return decoded[rows]
 
 
 def degrees_between(first, second):

@@ -10,7 +10,8 @@ from scipy.special import logit
 
 from splatpack.errors import FormatError, OptionError
 from splatpack.scene import SH_C0, Splats
-from tests.formats.checks import aligned, assert_close, assert_same, decode, encode, worked_example
+from tests.formats.checks import assert_close, assert_same, decode, encode, worked_example
+from tests.interop.agreement import matched
 from tests.support import random_splats, shared
 
 EXACT = {"position": 0, "scale": 0, "degrees": 1e-3, "colour": 0, "sh": 0, "alpha": 0}
@@ -119,7 +120,7 @@ def test_elements_that_disagree_are_refused(old, new, cause):
 def test_sorting_makes_the_steps_finer_and_can_be_turned_off():
     scene = random_splats(20_000, 0)
     kept = decode(encode(scene, "compressed_ply", order="keep")[0])
-    ordered = aligned(decode(encode(scene, "compressed_ply")[0]), scene)
+    ordered = matched(decode(encode(scene, "compressed_ply")[0]), scene)
     errors = [np.abs(each.positions - scene.positions).mean() for each in (ordered, kept)]
     assert 2 * errors[0] < errors[1] < 1e-3
     with pytest.raises(OptionError, match="spatial or keep"):

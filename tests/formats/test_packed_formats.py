@@ -13,7 +13,8 @@ import splatpack
 from splatpack.errors import FormatError, LimitError, SplatpackError
 from splatpack.scene import Metadata, Splats
 from splatpack.source import PART_ROWS, MemorySource
-from tests.formats.checks import aligned, assert_close, assert_same, decode, degrees_between, encode
+from tests.formats.checks import assert_close, assert_same, decode, degrees_between, encode
+from tests.interop.agreement import matched
 from tests.support import random_splats, run_cli
 
 BYTE_COLOUR = 1 / 510 / 0.28209479
@@ -65,7 +66,7 @@ def test_a_round_trip_is_within_the_bounds(kind, count, degree):
     decoded, notes = kind.round_trip(scene)
     assert decoded.sh_degree == min(degree, kind.max_degree)
     assert (f"SH bands above degree {kind.max_degree}" in notes) == (degree > kind.max_degree)
-    assert_close(aligned(decoded, scene), scene, **kind.bounds)
+    assert_close(matched(decoded, scene), scene, **kind.bounds)
 
 
 @pytest.mark.parametrize("degree", [0, 2])
@@ -88,7 +89,7 @@ def test_rows_with_nan_are_dropped_and_counted(kind):
     decoded, notes = kind.round_trip(scene)
     kept = scene[np.delete(np.arange(300), [*broken, 9])]
     assert "Dropped 7 splats" in notes
-    assert_close(aligned(decoded, kept), kept, **kind.bounds)
+    assert_close(matched(decoded, kept), kept, **kind.bounds)
 
 
 def test_a_scene_of_nothing_but_nan_becomes_empty(kind):
@@ -101,7 +102,7 @@ def test_valid_infinities_and_a_zero_quaternion_cost_their_neighbours_nothing(ki
     scene = random_splats(200, 0)
     scene.log_scales[0, 1], scene.opacities[1:3], scene.rotations[3] = -np.inf, (np.inf, -np.inf), 0
     decoded, notes = kind.round_trip(scene)
-    decoded = aligned(decoded, scene)
+    decoded = matched(decoded, scene)
     assert not notes
     assert decoded.log_scales[0, 1] <= scene.log_scales[1:, 1].min()
     assert np.allclose(expit(decoded.opacities[1:3]), [1, 0], atol=1e-7)
@@ -113,14 +114,14 @@ def test_quaternions_of_any_length_with_w_near_zero(kind):
     scene = random_splats(400, 0)
     scene.rotations[:, 0] *= 1e-3
     scene.rotations[...] *= np.logspace(-20, 20, 400)[:, None]
-    assert_close(aligned(kind.round_trip(scene)[0], scene), scene, **kind.bounds)
+    assert_close(matched(kind.round_trip(scene)[0], scene), scene, **kind.bounds)
 
 
 def test_colour_and_sh_out_of_range_are_kept_or_counted(kind):
     scene = random_splats(3, 1)
     scene.sh_dc[0, :2], scene.sh_rest[1, 0] = (5, -5), (3, -3, 2)
     decoded, notes = kind.round_trip(scene)
-    decoded = aligned(decoded, scene)
+    decoded = matched(decoded, scene)
     if kind.format == "compressed_ply":
         assert np.allclose(decoded.sh_dc[0, :2], [5, -5], atol=1e-5)
     else:
@@ -162,7 +163,7 @@ def test_a_survey_scene_keeps_its_origin_or_is_refused(kind):
         decoded, notes = kind.round_trip(scene)
         assert decoded.meta == scene.meta
         assert "relative to" in notes
-        assert_close(aligned(decoded, scene), scene, **kind.bounds)
+        assert_close(matched(decoded, scene), scene, **kind.bounds)
     else:
         with pytest.raises(LimitError, match="--recentre"):
             kind.encode(scene)
@@ -175,7 +176,7 @@ def test_floats_far_from_the_origin_do_not_wrap(kind):
         with pytest.raises(LimitError, match="--recentre"):
             kind.encode(scene)
     else:
-        assert np.array_equal(aligned(kind.round_trip(scene)[0], scene).positions, scene.positions)
+        assert np.array_equal(matched(kind.round_trip(scene)[0], scene).positions, scene.positions)
 
 
 def test_a_near_origin_is_added_to_the_positions(kind):
@@ -199,7 +200,7 @@ def test_extra_columns_are_named_when_left_out_and_a_mip_filter_is_fused(kind):
     scene = random_splats(20, 0).replace(extras={"label": np.arange(20), "filter_3D": np.full(20, 0.02)})
     decoded, notes = kind.round_trip(scene)
     assert "extra columns (label)" in notes
-    assert_close(aligned(decoded, scene), scene.fuse_filter(), **kind.bounds)
+    assert_close(matched(decoded, scene), scene.fuse_filter(), **kind.bounds)
 
 
 def test_every_truncation_is_refused(kind):

@@ -18,7 +18,7 @@ from splatpack.formats.spk_writer import block_overhead, spk_size, write_spk
 from splatpack.runtime.resources import resources
 from splatpack.scene import Metadata
 from splatpack.source import Header, MemorySource
-from tests.support import random_splats
+from tests.support import random_splats, same_splats
 
 PRESETS = ["lossless", "half", "chunked"]
 
@@ -51,10 +51,6 @@ def round_trip(scene, *arguments, **changes):
     return back[KDTree(back.positions).query(scene.positions)[1]] if len(scene) else back
 
 
-def same_bits(a, b):
-    return all(x.tobytes() == y.tobytes() for x, y in zip(a.arrays, b.arrays, strict=True))
-
-
 def flipped(data, place):
     data = bytearray(data)
     data[place] ^= 0x10
@@ -76,7 +72,7 @@ def test_lossless_gives_back_every_bit_extra_and_row():
     scene.positions[0], scene.opacities[1], scene.rotations[2] = np.nan, -np.inf, -0.0
     extras = {"id": np.arange(20000) << 40, "seen": np.arange(20000) % 3 == 0, "t": np.linspace(0, 1, 20000)}
     back = opened(encode(scene.replace(extras=extras))[0]).read()
-    assert same_bits(back, scene)
+    assert same_splats(back, scene)
     assert all(
         np.array_equal(back.extras[k], v) and back.extras[k].dtype == v.dtype for k, v in extras.items()
     )
@@ -173,7 +169,7 @@ def test_a_box_fetches_only_its_blocks():
     file = Counting(data)
     source = open_source(file, "spk", box=(1e6 + 0.1, 0.1, 0.1, 1e6 + 0.6, 0.6, 0.6))
     inside = np.all((whole.positions >= np.float64(0.1)) & (whole.positions <= np.float64(0.6)), axis=1)
-    assert source.header.count == inside.sum() > 100 and same_bits(source.read(), whole[inside])
+    assert source.header.count == inside.sum() > 100 and same_splats(source.read(), whole[inside])
     assert file.fetched < len(data) / 5
     assert len(opened(data, box=(0, 0, 0, 1, 1, 1)).read()) == 0
 
@@ -184,7 +180,7 @@ def test_a_block_that_crosses_a_box_is_fetched_once_if_memory_allows(room, monke
     scene = random_splats(20000, 0)
     file = Counting(encode(scene)[0])
     half = open_source(file, "spk", box=(0, -1, -1, 1, 1, 1)).read()
-    assert same_bits(half, scene[scene.positions[:, 0] >= 0])
+    assert same_splats(half, scene[scene.positions[:, 0] >= 0])
     assert round(file.fetched / len(file.getvalue())) == (1 if room else 2)
 
 
@@ -250,7 +246,7 @@ def test_verify_names_damaged_blocks_and_partial_reads_the_rest(tmp_path, capsys
     (path := tmp_path / "a.spk").write_bytes(damaged)
     assert run(["verify", str(path)]) == 1 and "damaged blocks: 1, 3" in capsys.readouterr().err
     source = opened(damaged, partial=True)
-    assert same_bits(source.read(), scene[np.r_[0:100, 200:300, 400:500]])
+    assert same_splats(source.read(), scene[np.r_[0:100, 200:300, 400:500]])
     assert "damaged blocks: 1, 3" in source.header.notes[0]
     path.write_bytes(data)
     assert run(["verify", str(path)]) == 0
@@ -260,9 +256,9 @@ def test_partial_walks_a_file_that_lost_its_index_or_preamble():
     scene = random_splats(500, 0)
     data, _ = encode(scene, block_splats=100)
     offsets = opened(data).index["offset"]
-    assert same_bits(opened(data[: offsets[3] + 20], partial=True).read(), scene[:300])
-    assert same_bits(opened(flipped(data, len(data) - 20), partial=True).read(), scene)
-    assert same_bits(opened(flipped(data, 17), partial=True).read(), scene)
+    assert same_splats(opened(data[: offsets[3] + 20], partial=True).read(), scene[:300])
+    assert same_splats(opened(flipped(data, len(data) - 20), partial=True).read(), scene)
+    assert same_splats(opened(flipped(data, 17), partial=True).read(), scene)
     with pytest.raises(FormatError, match="no intact block"):
         opened(data[: offsets[0] + 20], partial=True)
 
@@ -271,9 +267,9 @@ def test_a_tree_reads_as_its_leaves_and_its_index_is_paged():
     tree = [((number - 1) // 4, 1.0) for number in range(341)]
     scenes = [random_splats(3, 0, seed) for seed in range(341)]
     source = opened(assemble(scenes, tree))
-    assert same_bits(source.read(), splatpack.Splats.concatenate(scenes[85:]))
+    assert same_splats(source.read(), splatpack.Splats.concatenate(scenes[85:]))
     assert source.index["parent"].tolist() == [parent for parent, _ in tree]
-    assert same_bits(source.read_block(7), scenes[7])
+    assert same_splats(source.read_block(7), scenes[7])
     assert source.index["offset"][0] < 1500 and block_overhead(tree=True) < 64
 
 

@@ -10,7 +10,8 @@ import splatpack
 from splatpack.errors import FormatError, LimitError, OptionError
 from splatpack.scene import SH_C0, Splats
 from splatpack.source import PART_ROWS
-from tests.formats.checks import aligned, assert_close, decode, encode, patched, worked_example
+from tests.formats.checks import assert_close, decode, encode, patched, worked_example
+from tests.interop.agreement import matched
 from tests.support import random_splats, shared
 
 FLOORED = {"colour": 1 / 255 / SH_C0, "alpha": 1 / 255}
@@ -56,13 +57,13 @@ def test_other_files_named_splat_are_refused(data, tmp_path):
 def test_a_splat_sample_matches_its_ply():
     source = splatpack.read(shared("samples/metalsplatter-3pts.ply"))
     source = source.replace(sh_dc=source.sh_dc.clip(-0.5 / SH_C0, 0.5 / SH_C0))
-    scene = aligned(splatpack.read(shared("samples/metalsplatter-3pts.splat")), source)
+    scene = matched(splatpack.read(shared("samples/metalsplatter-3pts.splat")), source)
     assert_close(scene, source, position=0, scale=1e-6, degrees=1.8, sh=0, **FLOORED)
 
 
 def test_a_real_splat_scene_is_written_back_unchanged():
     scene = splatpack.read(shared("scenes/plant/plant.splat"))[::20]
-    again = aligned(decode(encode(scene, "splat")[0], "splat"), scene)
+    again = matched(decode(encode(scene, "splat")[0], "splat"), scene)
     assert_close(again, scene, position=0, scale=0, degrees=1.8, colour=0, sh=0, alpha=0)
 
 
@@ -148,14 +149,14 @@ def test_what_is_written_suits_the_strictest_readers(level):
     assert count == most == full * capacity + sizes.sum() == 9000
     assert (buckets, size) == (full + partial, len(data) - 5120)
     assert full and sizes.min() > 0
-    assert np.abs(aligned(decode(data), scene).positions - scene.positions).max() < 4.2e-5
+    assert np.abs(matched(decode(data), scene).positions - scene.positions).max() < 4.2e-5
 
 
 @pytest.mark.parametrize("size", [1e-3, 1e4])
 def test_the_position_step_suits_the_scene(size):
     scene = random_splats(300, 0)
     scene = scene.replace(positions=scene.positions * size, log_scales=scene.log_scales + np.log(size))
-    decoded = aligned(decode(encode(scene, "ksplat")[0]), scene)
+    decoded = matched(decode(encode(scene, "ksplat")[0]), scene)
     assert np.abs(decoded.positions - scene.positions).max() < 1e-3 * size
 
 
@@ -173,7 +174,7 @@ def test_ksplat_samples_match_their_ply(level):
     source = splatpack.read(shared("samples/leica-sofort-top8192.ply"))
     source = source.replace(sh_dc=source.sh_dc.clip(-0.5 / SH_C0, 0.5 / SH_C0))
     data = shared(f"samples/leica-level{level}.ksplat").read_bytes()
-    scene, (low, high) = aligned(decode(data), source), struct.unpack_from("<2f", data, 36)
+    scene, (low, high) = matched(decode(data), source), struct.unpack_from("<2f", data, 36)
     if level == 2:
         source = source.replace(sh_rest=source.sh_rest.clip(low, high))
     assert scene.sh_degree == 2

@@ -9,14 +9,12 @@ import zlib
 import numpy as np
 import pytest
 import zstandard
-from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 import splatpack
 from splatpack.errors import FormatError, LimitError, OptionError
 from splatpack.formats.spz_values import pack_first_three, unpack_first_three
 from tests.formats.checks import (
-    aligned,
     assert_close,
     assert_same,
     decode,
@@ -25,7 +23,8 @@ from tests.formats.checks import (
     patched,
     worked_example,
 )
-from tests.support import random_splats, shared
+from tests.interop.agreement import matched
+from tests.support import covariances_of, random_splats, shared
 
 EXAMPLE = [
     "00 10 00 00 e0 ff 00 08 00",
@@ -116,18 +115,11 @@ def half_turned(scene):
     )
 
 
-def covariances(scene):
-    axes = (
-        Rotation.from_quat(scene.rotations[:, [1, 2, 3, 0]]).as_matrix() * np.exp(scene.log_scales)[:, None]
-    )
-    return axes @ axes.transpose(0, 2, 1)
-
-
 def assert_same_look(first, second, tolerance):
     """A turn may give any of the rotations that describe one ellipsoid."""
     assert np.allclose(first.positions, second.positions, atol=2.0**-12)
     assert np.allclose(first.sh_rest, second.sh_rest, atol=tolerance / 10)
-    gaps = np.abs(covariances(first) - covariances(second)).max(axis=(1, 2))
+    gaps = np.abs(covariances_of(first) - covariances_of(second)).max(axis=(1, 2))
     assert (gaps <= tolerance * np.exp(2 * second.log_scales.max(axis=1))).all()
 
 
@@ -253,7 +245,7 @@ def test_minimal_samples(name):
 def test_a_sample_in_rub_matches_its_ply():
     source = splatpack.read(shared("samples/metalsplatter-3pts.ply"))
     scene = splatpack.read(shared("samples/metalsplatter-3pts.spz"))
-    assert_close(aligned(half_turned(scene), source), source, **USUAL | {"sh": 0.067})
+    assert_close(matched(half_turned(scene), source), source, **USUAL | {"sh": 0.067})
 
 
 def test_a_real_version_2_sample_is_written_back_unchanged():

@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 import splatpack
 from splatpack.errors import FormatError, OptionError
@@ -15,7 +14,7 @@ from splatpack.source import MemorySource
 from tests.interop import peers
 from tests.interop.agreement import assert_same, matched
 from tests.interop.cases import LOSS, scene
-from tests.support import shared
+from tests.support import axes_of, shared
 
 FINE, COARSE, SKY = (scene(1, count, seed=count) for count in (600, 90, 30))
 
@@ -69,7 +68,7 @@ def test_runs_cover_their_files_and_bounds_hold_their_splats(index):
     runs = [[(run["file"], run["offset"], run["count"]) for run in leaf["lods"].values()] for leaf in leaves]
     assert runs == [[(0, 0, 200), (2, 0, 45)], [(0, 200, 200), (2, 45, 45)], [(1, 0, 200)]]
     last = FINE[400:]
-    axes = Rotation.from_quat(last.rotations[:, [1, 2, 3, 0]]).as_matrix() * np.exp(last.log_scales)[:, None]
+    axes = axes_of(last.rotations) * np.exp(last.log_scales)[:, None]
     reach = np.abs(axes).sum(axis=2)
     assert leaves[2]["bound"]["min"] == pytest.approx((last.positions - reach).min(axis=0), abs=1e-5)
     assert leaves[2]["bound"]["max"] == pytest.approx((last.positions + reach).max(axis=0), abs=1e-5)

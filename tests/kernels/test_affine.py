@@ -6,7 +6,7 @@ from scipy.special import factorial, lpmv
 from splatpack.errors import OptionError
 from splatpack.kernels.affine import AffineTransform
 from splatpack.kernels.sh_rotation import axes_matrix, rotate_sh, sh_rotation_matrix
-from tests.support import random_splats
+from tests.support import covariances, random_splats
 
 TURN = Rotation.from_rotvec([0.3, -1.1, 2.0]).as_matrix()
 MIRROR = TURN @ np.diag([1, -1, 1])
@@ -24,11 +24,6 @@ def basis(directions, degree):
         for m in range(-n, n + 1)
     ]
     return np.reshape(columns, (-1, len(directions)))
-
-
-def covariances(log_scales, rotations):
-    axes = Rotation.from_quat(rotations, scalar_first=True).as_matrix() * np.exp(log_scales)[:, None]
-    return axes @ axes.transpose(0, 2, 1)
 
 
 @pytest.mark.parametrize("degree", range(5))

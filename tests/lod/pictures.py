@@ -3,14 +3,13 @@
 import numpy as np
 
 import splatpack
+from tests.support import rendered_psnr
 
 CAMERAS = splatpack.demo_cameras(4, (160, 120))
 
 
 def psnr(first, second, cameras=CAMERAS):
-    renderers = splatpack.Renderer(first), splatpack.Renderer(second)
-    pairs = [[renderer.render(camera).clip(0, 1) for renderer in renderers] for camera in cameras]
-    return -10 * np.log10(np.mean([np.mean((a - b) ** 2) for a, b in pairs]) + 1e-20)
+    return rendered_psnr(first, second, cameras)
 
 
 def with_far_outliers(scene):

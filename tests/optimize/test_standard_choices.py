@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 from splatpack.codec.sensitivity import Sensitivity
 from splatpack.kernels.centre_search import least_products
@@ -13,7 +12,7 @@ from splatpack.optimize.encoder import Measured
 from splatpack.optimize.standard import choices, harmonics, lattice
 from splatpack.optimize.standard.goals import goals_of
 from splatpack.optimize.standard.sog_pixels import path_order
-from tests.support import random_splats
+from tests.support import axes_of, covariances_of, random_splats
 
 COUNT = 500
 ROWS = np.arange(COUNT)
@@ -32,19 +31,10 @@ def region(random):
     return Measured(random_splats(COUNT), Sensitivity(rows, directions))
 
 
-def matrices(rotations):
-    return Rotation.from_quat(np.roll(rotations, -1, axis=1)).as_matrix()
-
-
-def covariances(rotations, log_scales):
-    axes = matrices(rotations) * np.exp(log_scales)[:, None]
-    return axes @ axes.transpose(0, 2, 1)
-
-
 def test_standard_pose_is_the_same_gaussian(region):
     goals = goals_of(region, ROWS, 1e-12)
-    expected = covariances(region.splats.rotations, region.splats.log_scales)
-    np.testing.assert_allclose(covariances(goals.rotations, goals.log_scales), expected, atol=1e-8)
+    expected = covariances_of(region.splats)
+    np.testing.assert_allclose(covariances_of(goals), expected, atol=1e-8)
     assert goals.rotations[:, 0].min() >= 0.5 and np.abs(goals.rotations[:, 1:]).max() <= 0.5**0.5 + 1e-6
 
 
@@ -55,7 +45,7 @@ def test_positions_take_the_best_nearby_point(region, random):
     weights = goals.shift_weights + lattice.SLIDE * goals.shift_weights.mean(axis=1, keepdims=True)
 
     def errors(points):
-        along = np.einsum("nx,nxk->nk", (points - exact) * sizes, matrices(goals.rotations))
+        along = np.einsum("nx,nxk->nk", (points - exact) * sizes, axes_of(goals.rotations))
         return (along**2 * weights).sum(axis=1)
 
     least = np.min(
@@ -70,7 +60,7 @@ def test_a_pole_keeps_its_direction_when_the_twist_is_dropped(region):
     vectors = lattice.snap_rotations(goals, np.array([0, 0, 2.0]), parts) * parts.unit
     assert not vectors[:, 2].any()
     snapped = np.column_stack([np.sqrt(1 - (vectors**2).sum(axis=1)), vectors])
-    np.testing.assert_allclose(matrices(snapped)[:, :, 2], matrices(goals.rotations)[:, :, 2], atol=0.004)
+    np.testing.assert_allclose(axes_of(snapped)[:, :, 2], axes_of(goals.rotations)[:, :, 2], atol=0.004)
 
 
 @pytest.mark.parametrize("choose", [choices.choose_levels, choices.choose_changes])

@@ -1,13 +1,12 @@
 """The splatting model in plain float64 NumPy, for the fast renderer to answer to."""
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 from splatpack.kernels.sh_basis import sh_basis
 from splatpack.render.camera import Camera
 from splatpack.scene import ATTRIBUTES, SH_C0, Metadata
-from tests.support import random_splats
+from tests.support import axes_of, random_splats
 
 CAMERA = Camera.look_at((0.6, -0.9, -2.2), (0.1, 0, 0), size=(75, 53), near=0.2, shift=(3.0, -1.5))
 
@@ -29,7 +28,7 @@ def project(values, camera, antialiased=False):
     slopes = np.clip(np.stack([x / z, y / z], 1), np.negative(camera.slope_limits), camera.slope_limits)
     jacobian = np.concatenate([np.broadcast_to(np.eye(2), (len(z), 2, 2)), -slopes[..., None]], 2)
     jacobian = jacobian * [[camera.fx], [camera.fy]] / z[:, None, None]
-    axes = Rotation.from_quat(values["rotations"][:, [1, 2, 3, 0]]).as_matrix()
+    axes = axes_of(values["rotations"])
     shape = jacobian @ camera.rotation.T @ axes * np.exp(values["log_scales"])[:, None]
     sharp = shape @ shape.transpose(0, 2, 1)
     conic = np.linalg.inv(sharp + 0.3 * np.eye(2))
