@@ -107,7 +107,11 @@ def compress(
     output = default_output(scene, ".spk") if output is None else output
     format = format or stream_format(output, "spk")
     sh_degree = edits.sh_degree if sh_degree is None else sh_degree
-    if sh == "none" and preset in (None, "adaptive"):
+    if options.get("codec") is None:
+        options.pop("codec", None)
+    elif preset is not None:
+        raise OptionError("give a preset or a codec, not both")
+    if sh == "none" and preset in (None, "adaptive") and "codec" not in options:
         sh, sh_degree = None, 0
     preset = preset or ("adaptive" if sh is None and "codec" not in options else "chunked")
     if cameras is None and preset == "adaptive":

@@ -104,3 +104,20 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     splatpack.write("~/run/a.ply", random_splats(3))
     assert [path.name for path in tmp_path.iterdir()] == ["home"] and len(splatpack.read("~/run")) == 3
+
+
+def test_a_codec_is_never_dropped_or_assumed_in_silence():
+    scene, codec = random_splats(50, 1), splatpack.Codec.preset("chunked")
+    with pytest.raises(splatpack.OptionError, match="not both"):
+        splatpack.compress(scene, io.BytesIO(), preset="half", codec=codec)
+    assert splatpack.compress(scene[:0], io.BytesIO(), codec=None).preset == "adaptive"
+    splatpack.compress(scene, file := io.BytesIO(), codec=codec, sh="none")
+    assert splatpack.read(file).sh_degree == 0
+
+
+def test_a_box_to_read_and_a_box_to_crop_both_apply(tmp_path):
+    scene, edits = random_splats(200, 0), splatpack.Edits(box=(0, -1, -1, 1, 1, 1))
+    splatpack.write(tmp_path / "a.spk", scene)
+    options = {"box": (-1, 0, -1, 1, 1, 1)}
+    report = splatpack.convert(tmp_path / "a.spk", tmp_path / "a.ply", edits=edits, read_options=options)
+    assert report.count == (scene.positions[:, :2] >= 0).all(axis=1).sum()

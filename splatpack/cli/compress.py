@@ -63,13 +63,11 @@ def command(
             refine=refine,
             refine_steps=refine_steps,
             lod=lod,
-            preset=preset,
-            sh=sh,
             edits=edits,
             force=force,
             read_options=reading,
             scheduler=scheduler,
-            **writing.keywords(output),
+            **{"preset": preset, "sh": sh} | writing.keywords(output),
         )
 
     if out_dir is None:

@@ -77,7 +77,8 @@ class Input:
         if len(self.originals) == 1 and not self.edits:
             return only
         box_comes_first = self.edits.box is not None and not _chosen(self.edits, _TRANSFORMS)
-        if box_comes_first and len(self.originals) == 1 and only.header.format == "spk" and self.paths():
+        is_whole_spk = len(self.originals) == 1 and only.header.format == "spk" and "box" not in self.options
+        if box_comes_first and is_whole_spk and self.paths():
             inside = self._open.enter_context(as_source(self.scenes[0], **self.options, box=self.edits.box))
             removed = f"Removed {self.count - inside.header.count:,} splats outside the box."
             inside.header = replace(inside.header, notes=(*inside.header.notes, removed))

@@ -59,6 +59,8 @@ FAILURES = {
     "compress a.ply --size big": "'big' is not a size",
     "compress a.ply --preset best": "no preset 'best'",
     "compress a.ply --preset half --quality 40": "--quality needs the adaptive preset",
+    "compress a.ply --write-option preset=best": "no preset 'best'",
+    "compress a.ply --preset adaptive --write-option codec={}": "a preset or a codec, not both",
     "compress a.ply --sh codebook:many": "codebook",
     "compress a.ply --cameras absent.json": "absent.json: No such file",
     "compress a.ply --threads 0": "threads must be from 1",
