@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from splatpack.codec.columns import (
-    DEFAULT_LEVEL,
     Columns,
     Schema,
     as_array,
@@ -47,17 +46,14 @@ def position_bounds(positions: np.ndarray) -> np.ndarray:
     return np.array([np.fmin.reduce(axes, 1, initial=np.inf), np.fmax.reduce(axes, 1, initial=-np.inf)])
 
 
-def pack_block(
-    columns: Columns | Sequence[Columns], count: int, bounds: Any, level: int = DEFAULT_LEVEL
-) -> Block:
+def pack_block(columns: Columns | Sequence[Columns], count: int, bounds: Any) -> Block:
     """A block from the columns of one stage, or from a list with the columns of each stage.
 
     `bounds` is (2, 3), relative to the origin, and must contain the positions as they will be decoded.
-    `level` is the zstd level for bare arrays.
     """
     if count > MAX_BLOCK_SPLATS:
         raise LimitError(f"a block holds at most {MAX_BLOCK_SPLATS:,} splats, not {count:,}")
-    schema, sizes, buffers = pack_columns([columns] if isinstance(columns, Mapping) else columns, level)
+    schema, sizes, buffers = pack_columns([columns] if isinstance(columns, Mapping) else columns)
     box = tuple(np.reshape(bounds, 6).astype(np.float32).tolist())
     return Block(b"".join([varint(count), *buffers]), count, box, schema, tuple(sizes))
 

@@ -132,11 +132,10 @@ def open_archive(file: InputFile) -> zipfile.ZipFile:
     return archive
 
 
-def new_member(name: str, deflate: bool = False) -> zipfile.ZipInfo:
-    """An entry with a fixed date and system, so that the same content gives the same archive."""
+def new_member(name: str) -> zipfile.ZipInfo:
+    """A stored entry with a fixed date and system, so that the same content gives the same archive."""
     import zipfile
 
     member = zipfile.ZipInfo(name)
     member.create_system, member.external_attr = 3, 0o100644 << 16
-    member.compress_type = zipfile.ZIP_DEFLATED if deflate else zipfile.ZIP_STORED
     return member

@@ -48,8 +48,6 @@ def _check_format(name: str, format: Format, settings: CompressSettings) -> None
         raise OptionError(
             f"{name}: --preset and --sh are for .spk; convert writes {format.name} without rendering"
         )
-    if settings.preset == "lossless" and settings.lod:
-        raise OptionError("--lod reorders splats and leaves out columns, so it cannot be lossless")
     format.checked_writer(name, settings.options)
 
 
