@@ -22,9 +22,13 @@ from splatpack.pipeline.job import Job
 from splatpack.pipeline.reports import CompressReport
 from splatpack.pipeline.settings import CompressSettings
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.progress import task
+from splatpack.runtime.report import format_size
 from splatpack.source import Source
 
 _REFIT_OCTAVES = 2.0
+_UNSEEN_QUALITY = 54.0
+"""An error of half a step of an 8-bit screen."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,9 @@ def choose_encoding(
 ) -> Trial[Encoding]:
     """Measure the scene, search for the price, and refine if the settings ask for it."""
     regions, sample = study_scene(source, job, settings.cameras, sh_degree)
-    best = find_encoding(job, encoder, regions, sample, target)
+    goal = format_size(target.size) if target.size else f"{target.quality:g} dB"
+    with task(f"Aiming for {goal}", 0):
+        best = find_encoding(job, encoder, regions, sample, target)
     if not settings.refine:
         return best
     from splatpack.pipeline.refine import refine_encoding
@@ -70,7 +76,7 @@ def choose_encoding(
 def recorded(settings: CompressSettings) -> dict[str, Any]:
     """What a file says of how it was made."""
     target = target_of(settings)
-    return {"preset": "adaptive", "quality": target.quality, "size": target.size, "refine": settings.refine}
+    return {"preset": "adaptive", "quality": target.quality, "size": target.size}
 
 
 def target_of(settings: CompressSettings) -> Target:
@@ -95,6 +101,8 @@ def graded_report(
             report.notes.append(f"Some views reach only {weakest:.1f} dB; a higher --quality lifts them too.")
     if target.size and report.size < 0.97 * target.size:
         report.notes.append("The file is well under the limit, because more bytes would not improve it.")
+    if target.size and grade is not None and _UNSEEN_QUALITY < grade.psnr < math.inf:
+        report.notes.append("This is finer than a screen shows; without --size the file would be smaller.")
     return report
 
 
@@ -134,8 +142,8 @@ def attempt(
 ) -> Trial[Encoding]:
     """Encode at one price, measuring only what the target is about."""
     encoding = Encoding(encoder, job.unique_name("payload"), regions)
-    task = partial(encode_region, encoder, price, encoding.name, not target.size)
-    marks = [own for own in job.map("Encoding", task, regions, memory_of(regions)) if own]
+    encode = partial(encode_region, encoder, price, encoding.name, not target.size)
+    marks = [own for own in job.map("Encoding", encode, regions, memory_of(regions)) if own]
     grade = grade_of(regions, marks) if marks else None
     size = job.once("Sizing", partial(encoder.size, encoding.payloads)) if target.size else None
     return Trial(price, size, grade, encoding)
