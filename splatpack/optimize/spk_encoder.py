@@ -24,7 +24,7 @@ from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 from splatpack.source import Header, Source
 
-_WORTH_BITS = 20.0
+_WORTH_BITS = 15.0
 """A splat stays if removing it alone would cost this many bits' worth of error. It takes several times as
 many to store, but the errors of neighbours that go together add up faster than their squares."""
 _BLOCK_SPLATS = 1 << 14
@@ -44,13 +44,13 @@ class SpkEncoder(Encoder):
         ]
         share = min(1.0, _TRAINING_SPLATS / max(1, sum(len(rows) for _, rows in runs)))
         picks = np.linspace(0, len(runs) - 1, int(np.ceil(share * len(runs)))).round().astype(int)
-        chosen = [(goals_of(*runs[n][0].take(runs[n][1])), np.arange(len(runs[n][1]))) for n in picks]
-        return replace(
-            self, stage=fit_stage(chosen, price, self.header.sh_degree, self.header.meta.mode == "2dgs")
-        )
+        pieces = [runs[n][0].take(runs[n][1]) for n in picks]
+        chosen = [(goals_of(*piece, price), np.arange(len(piece.splats))) for piece in pieces]
+        flat = self.header.meta.mode == "2dgs"
+        return replace(self, stage=fit_stage(chosen, price, self.header.sh_degree, flat))
 
     def encode(self, region: Measured, price: float) -> Encoded:
-        stage, goals = self._stage, goals_of(*region)
+        stage, goals = self._stage, goals_of(*region, price)
 
         def one(rows: np.ndarray) -> tuple[Splats, np.ndarray, Block]:
             coded = stage.code(goals, rows, price)

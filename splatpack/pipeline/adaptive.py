@@ -161,5 +161,5 @@ def _first_price(sample: Sequence[Measured], count: int, target: Target) -> floa
         octaves = np.log2(worth / (20 * prices))
         excess = count * np.where(octaves > 0, 20 + values / 3 * octaves, 0).mean(0) / 8 - target.size
         return float(prices[np.argmax(excess <= 0)])
-    errors = count * np.minimum(2.5 * worth, 1.2 * values * prices).mean(0)
+    errors = count * np.minimum(1.8 * worth, 0.85 * values * prices).mean(0)
     return float(prices[np.argmin(abs(np.log10(errors) + (target.quality or 0) / 10))])

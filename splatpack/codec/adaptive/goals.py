@@ -25,8 +25,11 @@ NEEDLE_LEVELS, DISC_LEVELS = 25, 27  # For the tilt, then the twist.
 GOAL_WIDTH = 29
 
 _SMALLEST_LOG_SIZE, _LARGEST_LOG_SIZE = -60.0, 60.0
-_POSITION_GAIN, _SHAPE_GAIN, _ALPHA_GAIN = 1.5, 2.0, 1.4
+POSITION_GAIN, SHAPE_GAIN, ALPHA_GAIN = 1.5, 2.0, 1.4
 """Sensitivities are for small errors in one splat. Rendered, real ones cost about this many times more."""
+LEAST_WORTH_BITS, _LEAST_COLOUR_WORTH_BITS = 250.0, 50.0
+"""Geometry and colour are weighed as if each splat were worth this much more. Coarse errors in faint splats
+show far beyond their sensitivity: their tails come out past edges, and all blur them alike."""
 _EVEN_SHIFT = 0.15
 """A slide along a splat hardly changes its footprint, but it does change the order of blending."""
 
@@ -39,11 +42,18 @@ class Goals(NamedTuple):
     directions: np.ndarray
 
 
-def goals_of(splats: Splats, sensitivity: Sensitivity) -> Goals:
-    """`splats` must hold no NaN, and finite positions and colours."""
+def goals_of(splats: Splats, sensitivity: Sensitivity, price: float = 0.0) -> Goals:
+    """`splats` must hold no NaN, and finite positions and colours. `price` lifts the faint ones."""
     rows = np.empty((len(splats), GOAL_WIDTH), np.float32)
-    sensitivities = np.ascontiguousarray(sensitivity.rows)
-    split_rows(lambda a, b: _fill(*splats.arrays[:4], sensitivities, rows, (a, b)), len(rows))
+
+    def fill(start: int, stop: int) -> None:
+        fisher = sensitivity.rows[start:stop]
+        per_bit = np.minimum(price / (fisher[:, terms.OPACITY].astype(float) + 1e-36), 1).astype(np.float32)
+        lifted = fisher * (1 + np.float32(LEAST_WORTH_BITS) * per_bit)[:, None]
+        lifted[:, terms.COLOUR] = fisher[:, terms.COLOUR] * (1 + _LEAST_COLOUR_WORTH_BITS * per_bit)
+        _fill(*splats[start:stop].arrays[:4], lifted, rows[start:stop])
+
+    split_rows(fill, len(rows), 1 << 14)
     if sensitivity.settled:
         rows[:, PULLS : PULLS + 3] = 0
     return Goals(rows, splats.sh_dc, splats.sh_rest, np.ascontiguousarray(sensitivity.directions))
@@ -55,11 +65,9 @@ def _level(sensitivity: float) -> float:
 
 
 @kernel(_nrt=False)
-def _fill(
-    positions: Any, log_scales: Any, rotations: Any, logits: Any, fisher: Any, rows: Any, span: Any
-) -> None:
+def _fill(positions: Any, log_scales: Any, rotations: Any, logits: Any, fisher: Any, rows: Any) -> None:
     per_octave = math.log(2) ** 2
-    for n in range(*span):
+    for n in range(len(rows)):
         x, y, z = log_scales[n, 0], log_scales[n, 1], log_scales[n, 2]
         long = 0 if x >= max(y, z) else 1 if y >= z else 2
         middle, thin = (long + 1) % 3, (long + 2) % 3
@@ -76,16 +84,16 @@ def _fill(
             rows[n, POSITION + k], farthest = positions[n, k], max(farthest, abs(positions[n, k]))
             pull = rows[n, PULLS + k] = fisher[n, terms.COUPLING + axis] / opacity
             left = fisher[n, terms.SCALE + axis] - 0.8 * pull * pull * opacity
-            rows[n, SIZE_LEVELS + k] = _level(left * per_octave * _SHAPE_GAIN)
+            rows[n, SIZE_LEVELS + k] = _level(left * per_octave * SHAPE_GAIN)
             rows[n, SHIFT_WEIGHTS + k] = 1 + shifts[axis] / even
             volume *= rows[n, SHIFT_WEIGHTS + k]
         rows[n, LOG_ALPHA] = max(-math.log2(1 + math.exp(-max(logits[n], -20.0))), -20.0)
-        rows[n, ALPHA_LEVEL] = _level(opacity * per_octave * _ALPHA_GAIN)
+        rows[n, ALPHA_LEVEL] = _level(opacity * per_octave * ALPHA_GAIN)
         finest = math.log2(farthest) - 24
-        rows[n, POSITION_LEVEL] = max(_level(_POSITION_GAIN * even * volume ** (1 / 3)), finest)
+        rows[n, POSITION_LEVEL] = max(_level(POSITION_GAIN * even * volume ** (1 / 3)), finest)
         rows[n, COLOUR_LEVEL] = _level(np.float64(fisher[n, terms.COLOUR]))
-        a = fisher[n, terms.TURN + long] * _SHAPE_GAIN
-        b = fisher[n, terms.TURN + middle] * _SHAPE_GAIN
-        c = fisher[n, terms.TURN + thin] * _SHAPE_GAIN
+        a = fisher[n, terms.TURN + long] * SHAPE_GAIN
+        b = fisher[n, terms.TURN + middle] * SHAPE_GAIN
+        c = fisher[n, terms.TURN + thin] * SHAPE_GAIN
         rows[n, NEEDLE_LEVELS], rows[n, NEEDLE_LEVELS + 1] = _level((b + c) / 2), _level(a)
         rows[n, DISC_LEVELS], rows[n, DISC_LEVELS + 1] = _level((a + b) / 2), _level(c)

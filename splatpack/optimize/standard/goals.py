@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatpack.codec.adaptive.goals import BITS_PER_SQUARED_STEP
+from splatpack.codec.adaptive.goals import (
+    ALPHA_GAIN,
+    BITS_PER_SQUARED_STEP,
+    LEAST_WORTH_BITS,
+    POSITION_GAIN,
+    SHAPE_GAIN,
+)
 from splatpack.codec.adaptive.layout import MIDDLE_FLOOR, THIN_FLOOR
 from splatpack.kernels.rotation import normalize_rotations
 from splatpack.optimize.encoder import Measured
 
 _WORTH_BITS = 14.0
 """A splat stays if removing it alone would cost this many bits' worth of error."""
-_POSITION_GAIN, _SHAPE_GAIN, _ALPHA_GAIN = 1.5, 2.0, 1.4
-"""Sensitivities are for small errors in one splat. Rendered, real ones cost about this many times more."""
-_LEAST_WORTH_BITS = 250.0
-"""Geometry is weighed as if each splat were worth this much more. Coarse errors in faint splats show far
-beyond their sensitivity: their tails come out past edges, and all blur them alike."""
 _HEAVY_BITS = 1e4
 """Past this worth, a move costs more by changing the order of blending than by changing the footprint."""
 _MADE_UP = 0.8
@@ -87,8 +88,8 @@ def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
     pulls = sensitivity.coupling[rows] / (sensitivity.opacity[rows, None] + 1e-36)
     turn_weights, scale_weights = (in_bits(f[rows], price) for f in (sensitivity.turns, sensitivity.scales))
     made_up = _MADE_UP * pulls**2 * alpha_weights[:, None]
-    boost = 1 + _LEAST_WORTH_BITS / alpha_weights[:, None]
-    scale_weights = np.maximum(scale_weights - made_up, 0.1 * scale_weights) * boost * _SHAPE_GAIN
+    boost = 1 + LEAST_WORTH_BITS / alpha_weights[:, None]
+    scale_weights = np.maximum(scale_weights - made_up, 0.1 * scale_weights) * boost * SHAPE_GAIN
     shift_weights = in_bits(sensitivity.shifts[rows], price) * (1 + alpha_weights[:, None] / _HEAVY_BITS)
     widened = _widen_thin_axes(along(log_scales), along(scale_weights))
     for column, values in zip((log_scales, scale_weights), widened, strict=True):
@@ -105,10 +106,10 @@ def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
         _nearest_identity(rotations),
         along(log_scales),
         -np.logaddexp(0, -splats.opacities[rows].astype(float).clip(-20, 20)),
-        along(shift_weights) * boost * _POSITION_GAIN,
-        along(turn_weights) * boost * _SHAPE_GAIN,
+        along(shift_weights) * boost * POSITION_GAIN,
+        along(turn_weights) * boost * SHAPE_GAIN,
         along(scale_weights),
-        alpha_weights * _ALPHA_GAIN,
+        alpha_weights * ALPHA_GAIN,
         along(pulls) * (not sensitivity.settled),
     )
 
