@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import os
 import platform
 from collections.abc import Mapping, Sequence
@@ -23,6 +22,7 @@ from splatpack.bench.trials import DEFAULT_QUALITIES, Trial, built_in_trials, ch
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
 from splatpack.pipeline.compare import GENERATED_VIEWS
+from splatpack.pipeline.settings import CompressSettings
 from splatpack.render.camera_files import save_cameras
 from splatpack.runtime.progress import note, task
 from splatpack.runtime.report import format_size
@@ -62,8 +62,10 @@ def bench(
     """
     if not 0 < timeout < 1e9 or repeats < 1 or (views is not None and views < 1):
         raise OptionError("--timeout must be above 0, and --repeats and --views at least 1")
-    if not qualities or not all(0 < quality < math.inf for quality in qualities):
+    if not qualities:
         raise OptionError("--quality is a list of PSNRs in dB, such as 34,38,42")
+    for quality in qualities:
+        CompressSettings(quality=quality)  # Refuses a bad value before any row is measured.
     subjects = find_subjects(scenes, cameras, train_cameras)
     posed = any(subject.training_cameras for subject in subjects)
     trials = built_in_trials(sorted(set(qualities)), posed, refine)

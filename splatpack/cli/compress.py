@@ -54,6 +54,7 @@ def command(
     from splatpack.pipeline.convert import default_output
 
     def run(scene: str, output: str, poses: Any) -> Any:
+        options: dict[str, Any] = {"preset": preset, "sh": sh, **writing.keywords(output)}
         return compress(
             scene,
             output,
@@ -67,7 +68,7 @@ def command(
             force=force,
             read_options=reading,
             scheduler=scheduler,
-            **{"preset": preset, "sh": sh} | writing.keywords(output),
+            **options,
         )
 
     if out_dir is None:

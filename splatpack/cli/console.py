@@ -37,7 +37,8 @@ class Terminal(Listener):
             return
         with self._lock:
             bars = self._bars = self._bars or _start_bars()
-            bar = bars.add_task(printable(label), total=total or None)
+            # A bar of one step would stand at 0% until it went, so it pulses like one of unknown length.
+            bar = bars.add_task(printable(label), total=total if total > 1 else None)
         try:
             yield lambda amount: bars.advance(bar, amount)
         finally:
@@ -55,6 +56,7 @@ def _start_bars() -> Any:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
         console=console.Console(file=sys.stderr),
         transient=True,

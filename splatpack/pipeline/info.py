@@ -80,6 +80,8 @@ def describe(scene: Input, stats: bool) -> InfoReport:
 
 
 def _plain(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, dict):
         return ", ".join(f"{key} {_plain(item)}" for key, item in value.items())
     return ", ".join(map(_plain, value)) if isinstance(value, list | tuple) else str(value)

@@ -58,10 +58,11 @@ class ConvertReport(Report):
         if self.size and self.source_size:
             factor, way = (self.ratio, "smaller") if self.ratio >= 1 else (1 / self.ratio, "larger")
             change = f", {factor:,.1f}x {way} than {format_size(self.source_size)}" * (factor >= 1.05)
+        exact = f" ({self.size:,} bytes)" * (self.size >= 1000)
         kept = f" of {self.source_count:,} ({self.count / max(self.source_count, 1):.1%})"
         return [
             ("output", f"{self.output} ({self.format})"),
-            ("size", f"{format_size(self.size)}{change}"),
+            ("size", f"{format_size(self.size)}{exact}{change}"),
             ("splats", f"{self.count:,}{kept * (self.count != self.source_count)}"),
         ]
 
