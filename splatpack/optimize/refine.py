@@ -16,6 +16,7 @@ from splatpack.edit.filters import usable_rows
 from splatpack.edit.mixture import footprints, typical_width
 from splatpack.errors import OptionError
 from splatpack.kernels.morton import morton_order
+from splatpack.kernels.sh_quantize import change_sh_degree
 from splatpack.optimize.encoder import Encoded, Measured
 from splatpack.optimize.grading import Exam, Grade
 from splatpack.optimize.refine_student import ShMode, Student
@@ -31,8 +32,8 @@ _MOST_STEPS, _FEWEST_STEPS, _SPLATS_PER_STEP = 2000, 200, 40
 
 # Errors that removing a splat alone would make, in units of what its bits are worth. One below the first
 # is dropped at once; merging stops at as many splats as reach the second; the last bar is the third.
-_UNSEEN, _SURE, _NEEDED = 0.03, 1.7, 0.7
-_FIT_PRICE = 0.6
+_UNSEEN, _SURE, _NEEDED = 0.02, 1.3, 0.55
+_FIT_PRICE = 0.45
 """Encoders overstate errors, to allow for what they cannot see. The fit sees them, so its price is lower."""
 _USUAL_BITS = 55.0
 _FADING_BITS = 0.6
@@ -114,13 +115,14 @@ def fit_to_decoded(
     if not len(encoded.rows):
         return measured
     (own, sensitivity), start = measured.take(encoded.rows), encoded.decoded
-    if sh in ("free", "priced"):
+    if sh in ("free", "priced") and start.sh_degree == own.sh_degree:
         start = start.replace(sh_dc=own.sh_dc, sh_rest=own.sh_rest)
     student = Student(Measured(start, sensitivity), _FIT_PRICE * price, sh, geometry_held=True)
     with task("Fitting colours", steps) as advance:
         _teach(student, teacher.lessons(steps, finishing=True), advance)
     fitted = student.scene()
-    own = own.replace(opacities=fitted.opacities, sh_dc=fitted.sh_dc, sh_rest=fitted.sh_rest)
+    sh_rest = change_sh_degree(fitted.sh_rest, own.sh_degree)
+    own = own.replace(opacities=fitted.opacities, sh_dc=fitted.sh_dc, sh_rest=sh_rest)
     return Measured(
         _with_rows(measured.splats, encoded.rows, own), replace(measured.sensitivity, settled=True)
     )

@@ -184,5 +184,5 @@ def _differences(
                 d_image[y, x, channel] = (black + white) * scale
                 on_white, squares = on_white + white, squares + black * black + white * white
             d_clear[y, x] = on_white * scale
-        total += squares / 2
+        total += float(squares) / 2
     return total

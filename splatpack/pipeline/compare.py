@@ -86,9 +86,21 @@ def compare(
             notes += [f"{source.name}: {text}" for text in source.header.notes]
         names, counts = (opened_a.name, opened_b.name), (first.header.count, second.header.count)
     total, (worst, worst_images) = Score.pooled("", tally.scores), tally.worst
-    figures = total.mse, total.psnr, total.ssim, total.lpips
-    details = cameras is None, tally.scores, attributes, tally.photo_scores(), worst_images
-    return Comparison(*names, counts, *figures, worst, *details, tuple(notes))
+    return Comparison(
+        *names,
+        counts=counts,
+        mse=total.mse,
+        psnr=total.psnr,
+        ssim=total.ssim,
+        lpips=total.lpips,
+        worst=worst,
+        generated_views=cameras is None,
+        views=tally.scores,
+        attributes=attributes,
+        photos=tally.photo_scores(),
+        worst_images=worst_images,
+        notes=tuple(notes),
+    )
 
 
 def score(name: str, first: np.ndarray, second: np.ndarray, lpips: Lpips | None = None) -> Score:

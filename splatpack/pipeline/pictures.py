@@ -118,7 +118,8 @@ def draw(
         if frames > 1:
             write_animation(written.file, pictures, max(10, frames / _TURN_SECONDS))
         else:
-            written.file.write(encode_image(*pictures, format))
+            (picture,) = pictures
+            written.file.write(encode_image(picture, format))
         return PictureReport(written.name, width, height, frames, written.file.tell(), opened.header.notes)
 
 

@@ -6,10 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
-from typing import Any
+
+import numpy as np
 
 from splatpack.codec.sensitivity import COLOUR
+from splatpack.kernels.directions import CELLS
+from splatpack.kernels.sh_quantize import change_sh_degree
 from splatpack.optimize.encoder import Encoder, Measured
+from splatpack.optimize.reduction import lower_degree
 from splatpack.optimize.refine import default_steps, fit_to_decoded, is_better, thin_out
 from splatpack.optimize.refine_student import ShMode
 from splatpack.optimize.refine_teacher import Teacher
@@ -22,13 +26,12 @@ from splatpack.render.renderer import Renderer
 _PILOT_SHARE, _COLOUR_SHARE = 0.1, 0.12
 """Of the steps."""
 _PILOT_REGIONS = 2
-_PILOT_LAG = 1.5
-"""The full run looks better than the pilot, and so meets a quality at about this many times the price."""
 _USUAL_SAVING = 0.65
 """A refined file's size beside an unrefined one's at the same price, as a first guess."""
 _COLOUR_OCTAVES = 2.0
 """How far the price of colour may stray from that of geometry."""
-_TASK_BYTES = 70 * 10**6
+_TASK_BYTES = 120 * 10**6
+"""What a fit takes beyond a measurement."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +80,7 @@ def _piloted_price(
         target = Target(size=math.ceil(target.size * sum(studied.share for studied in pilots)))
     students, sample = _thinned(job, encoder, pilots, price, steps)
     fitted = job.once("Fitting", partial(encoder.fitted, sample, price))
-    return target.next_price(attempt(job, fitted, students, target, price)) * (
-        1 if target.size else _PILOT_LAG
-    )
+    return target.next_price(attempt(job, fitted, students, target, price))
 
 
 def _thinned(
@@ -87,25 +88,34 @@ def _thinned(
 ) -> tuple[list[Refined], list[Measured]]:
     """As `study_scene` gives them."""
     name = job.unique_name("student")
-    runs = job.map(
-        "Refining regions", partial(_thin_region, encoder, price, steps, name), regions, _memory(regions)
-    )
+    thin = partial(_thin_region, encoder, price, steps, name)
+    runs = job.map("Refining regions", thin, regions, memory_of(regions) + _TASK_BYTES)
     students = [Refined.of(studied, name) for studied in regions]
     return students, [run for own in runs for run in own] or [students[0].measured()]
 
 
 def _thin_region(encoder: Encoder, price: float, steps: int, name: str, studied: Studied) -> list[Measured]:
     measured = studied.measured()
-    bits = _bits_per_splat(encoder, measured, price)
-    student = thin_out(measured, _teacher(studied, steps), price, bits, steps)
+    bits, degree = _stored_as(encoder, measured, price)
+    student = thin_out(lower_degree(measured, degree), _teacher(studied, steps), price, bits, steps)
+    student = _padded(student, measured.splats.sh_degree)
     studied.store.put(Refined.of(studied, name).student, student)
     return sample_of(studied, student)
 
 
-def _bits_per_splat(encoder: Encoder, measured: Measured, price: float) -> float:
+def _stored_as(encoder: Encoder, measured: Measured, price: float) -> tuple[float, int]:
+    """The bits that a splat takes at this price, and the SH degree that the encoder chooses to keep."""
     encoded = encoder.encode(measured, price)
     size = encoder.size(lambda: [encoded.payload]) - encoder.size(lambda: [])
-    return min(max(8 * size / max(1, len(encoded.rows)), 30), 600)
+    return min(max(8 * size / max(1, len(encoded.rows)), 30), 600), encoded.decoded.sh_degree
+
+
+def _padded(measured: Measured, degree: int) -> Measured:
+    """With zeros for the bands that were distilled away."""
+    splats, sensitivity = measured
+    if degree and not splats.sh_degree:
+        sensitivity = replace(sensitivity, directions=np.full((len(splats), CELLS), 255, np.uint8))
+    return Measured(splats.replace(sh_rest=change_sh_degree(splats.sh_rest, degree)), sensitivity)
 
 
 def _settled(job: Job, thinned: Trial[Encoding], target: Target, steps: int) -> Trial[Encoding]:
@@ -114,10 +124,8 @@ def _settled(job: Job, thinned: Trial[Encoding], target: Target, steps: int) -> 
     That geometry must not change afterwards, so the target is met by varying the price of colour alone.
     """
     encoder, price, name = thinned.result.encoder, thinned.price, job.unique_name("settled")
-    regions = thinned.result.regions
-    job.map(
-        "Refining regions", partial(_settle_region, encoder, price, steps, name), regions, _memory(regions)
-    )
+    regions, settle = thinned.result.regions, partial(_settle_region, encoder, price, steps, name)
+    job.map("Settling regions", settle, regions, memory_of(regions) + _TASK_BYTES)
 
     @cache
     def weighted(weight: float) -> Trial[Encoding]:
@@ -137,9 +145,8 @@ def _settle_region(encoder: Encoder, price: float, steps: int, name: str, studie
     sh: ShMode = "priced"
     if getattr(encoder, "shares_sh", False):  # One region alone may not move a palette that others use.
         sh = "tied" if studied.share == 1 else "held"
-    settled = fit_to_decoded(
-        measured, encoder.encode(measured, price), _teacher(studied, steps), price, steps, sh
-    )
+    encoded = encoder.encode(measured, price)
+    settled = fit_to_decoded(measured, encoded, _teacher(studied, steps), price, steps, sh)
     studied.store.put(Refined.of(studied, name).student, settled)
 
 
@@ -148,24 +155,25 @@ def _teacher(studied: Studied, steps: int) -> Teacher:
     return Teacher(source, partial(studied.views, source), (studied.region.index, steps))
 
 
-def _memory(regions: Sequence[Studied]) -> int:
-    return memory_of(regions) + _TASK_BYTES
-
-
 def _best(job: Job, target: Target, trials: Sequence[Trial[Encoding]]) -> Trial[Encoding]:
     """The smallest or best looking of those that meet the target, else the nearest. The first wins ties."""
     best, *others = (_completed(job, trial) for trial in trials)
     for trial in others:
-        slack, held = target.slack(trial), target.slack(best)
-        if min(slack, held) < 0:
-            wins = slack > held
-        else:
-            wins = is_better(trial.grade, best.grade) if target.size else trial.size < best.size
-        best = trial if wins else best
+        best = trial if _beats(target, trial, best) else best
     return best
 
 
-def _completed(job: Job, trial: Trial[Encoding]) -> Any:
+def _beats(target: Target, trial: Trial[Encoding], other: Trial[Encoding]) -> bool:
+    assert trial.grade and trial.size and other.grade and other.size
+    slack, to_beat = target.slack(trial), target.slack(other)
+    if min(slack, to_beat) >= 0:
+        return is_better(trial.grade, other.grade) if target.size else trial.size < other.size
+    # Where a quality is out of reach, more bytes must bring it clearly nearer.
+    dearer = max(slack, to_beat) < 0 and not target.size and trial.size > other.size
+    return slack > to_beat + dearer * target.window
+
+
+def _completed(job: Job, trial: Trial[Encoding]) -> Trial[Encoding]:
     """With both its size and its grade."""
     encoding = trial.result
     size = trial.size or job.once("Sizing", partial(encoding.encoder.size, encoding.payloads))

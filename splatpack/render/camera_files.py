@@ -127,7 +127,7 @@ def _shift(entry: dict[str, Any], width: float, height: float) -> tuple[float, f
 
 def _trainer_camera(entry: dict[str, Any]) -> Camera:
     fx, fy, width, height = (float(entry[key]) for key in ("fx", "fy", "width", "height"))
-    size: Any = width, height
+    size: tuple[Any, Any] = width, height
     return Camera(
         entry["position"],
         entry["rotation"],
@@ -168,7 +168,8 @@ class _Transforms:
         model, name = str(entry.get("camera_model", "OPENCV")), str(entry.get("file_path", ""))
         if model in ("EQUIRECTANGULAR", "ORTHOPHOTO"):
             raise ValueError(f"the camera model {model} is not supported")
-        size: Any = (float(entry["w"]), float(entry["h"])) if "w" in entry else self._size_of_images(name)
+        sides = (float(entry["w"]), float(entry["h"])) if "w" in entry else self._size_of_images(name)
+        size: tuple[Any, Any] = sides[0], sides[1]
         fx = _focal(entry, "x", size[0])
         fy = _focal(entry, "y", size[1]) if "fl_y" in entry or "camera_angle_y" in entry else fx
         pose = self._to_scene @ _pose(entry["transform_matrix"])

@@ -36,7 +36,7 @@ Lenses = dict[int, dict[str, Any]]
 def read_model(lens_file: InputFile, pose_file: InputFile, binary: bool) -> list[Camera]:
     """The cameras in a model's `cameras` and `images` files, sorted by image name as the trainer does."""
     lenses = _binary_lenses(lens_file) if binary else _text_lenses(lens_file)
-    cameras = []
+    cameras: list[Camera] = []
     for pose, lens, name in _binary_poses(pose_file) if binary else _text_poses(pose_file):
         if lens not in lenses:
             raise pose_file.error(f"image {name!r} uses camera {lens}, which {lens_file.name} does not list")

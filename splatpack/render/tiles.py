@@ -62,7 +62,7 @@ def _sweep(rows: np.ndarray, runs: np.ndarray, width: int, cursors: np.ndarray, 
 
 
 @helper
-def cell_range(span: float) -> tuple[int, int]:
+def cell_range(span: float) -> tuple[Any, Any]:
     packed = np.int64(span)
     return packed & (SPAN_BASE - 1), packed >> 12
 
