@@ -62,8 +62,13 @@ def refine_encoding(job: Job, plain: Trial[Encoding], target: Target, steps: int
     pilot_steps, colour_steps = round(steps * _PILOT_SHARE), round(steps * _COLOUR_SHARE)
     price = plain.price * 2 ** (math.log(_USUAL_SAVING) / target.slope if target.size else 0)
     price = _piloted_price(job, encoder, regions, target, price, pilot_steps)
-    students, sample = _thinned(job, encoder, regions, price, steps - pilot_steps - colour_steps)
-    thinned = find_encoding(job, encoder, students, sample, target)
+    for _ in range(2):
+        students, sample = _thinned(job, encoder, regions, price, steps - pilot_steps - colour_steps)
+        thinned = find_encoding(job, encoder, students, sample, target)
+        if target.size or not target.slack(thinned) < 0 <= target.slack(plain):
+            break
+        # Too few splats were left to reach the quality at any precision.
+        price = target.next_price(thinned._replace(price=price)) / 2
     best = _best(job, target, [plain, thinned, _settled(job, thinned, target, colour_steps)])
     if best.result is plain.result:
         job.notes.append("Refinement found no better file on held-out views, so this one is not refined.")
