@@ -68,10 +68,10 @@ def read_config(location: Location) -> Config:
         return Config(trials, [point_row(point) for point in document.get("points", ())])
     except UnicodeDecodeError as error:
         raise FormatError(f"{file.name}: is not UTF-8 text, which TOML must be; save it as UTF-8") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise FormatError(f"{file.name}: is not valid TOML: {error}") from error
     except OptionError as error:
         raise FormatError(f"{file.name}: {error}") from error
+    except (ValueError, RecursionError) as error:  # For a very long number, tomllib raises a plain one.
+        raise FormatError(f"{file.name}: is not valid TOML: {error}") from error
 
 
 def entry_trials(name: str, entry: Any, folder: str | None = None, path: tuple[str, ...] = ()) -> list[Trial]:

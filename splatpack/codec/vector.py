@@ -81,6 +81,8 @@ class Codebook(Stage):
         self._indexes: list[Any] | None = None
         for level in range(len(self.sizes)):
             codes = expect(self.tables, f"entries{level}", np.uint32, None, self.width)
+            if len(codes) > self.sizes[level]:
+                raise ValueError(f"a codebook of {self.sizes[level]:,} entries holds {len(codes):,}")
             step = expect(self.tables, f"step{level}", np.float32, 1)
             self._entries.append((codes >> 1 ^ -(codes & 1)).view(np.int32).astype(np.float32) * step)
 

@@ -40,7 +40,7 @@ def typical_width(scene: Splats) -> float:
     """The median width of a scene's splats: the unit of length for merging them."""
     widths = log_widths(scene[:: sample_step(len(scene))])
     widths = widths[np.isfinite(widths)]
-    return math.exp(np.clip(np.median(widths), -60, 60)) if len(widths) else 1.0
+    return math.exp(np.median(widths.clip(-60, 60))) if len(widths) else 1.0
 
 
 def footprints(scene: Splats, width: float) -> np.ndarray:

@@ -123,7 +123,7 @@ def shift_loss(sample: Splats, shift: np.ndarray, linear: np.ndarray) -> float:
 def middle(positions: np.ndarray) -> np.ndarray:
     """The median of each coordinate, which far outliers do not move."""
     positions = positions[np.isfinite(positions).all(1)]
-    return np.median(positions, 0).astype(np.float64) if len(positions) else np.zeros(3)
+    return np.median(positions.astype(np.float64), 0) if len(positions) else np.zeros(3)
 
 
 def centrer(centre: np.ndarray) -> Callable[[Splats], Splats]:

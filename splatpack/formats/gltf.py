@@ -5,7 +5,6 @@ glTF has +y up and a PLY has it down, so scenes take a half turn about z on the 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from functools import cache, partial
 
@@ -60,29 +59,27 @@ class GltfSource(FileSource, FillSource):
         notes = []
 
         @cache
-        def primitives(mesh: int) -> list[FillSource]:
+        def primitives(mesh: int) -> list[Document]:
             every = meshes[mesh].children("primitives")
             splats = [primitive for primitive in every if EXTENSION in primitive.child("extensions", {})]
             if len(splats) < len(every):
                 notes.append("Skipped mesh primitives that are not splats.")
-            return [open_primitive(self._container, primitive) for primitive in splats]
+            return splats
 
-        placed = (
-            (source, matrix) for mesh, matrix in self._meshes(len(meshes)) for source in primitives(mesh)
-        )
-        self._placed = list(itertools.islice(placed, MAX_PLACEMENTS + 1))
-        if len(self._placed) > MAX_PLACEMENTS:
-            raise self.file.error(f"places more than {MAX_PLACEMENTS:,} splat primitives")
+        # The limits are checked on the way, since opening an SPZ primitive may already unpack it.
+        self._placed: list[tuple[FillSource, np.ndarray]] = []
+        opened, decoded = cache(partial(open_primitive, self._container)), 0
+        for node, mesh, world in self._meshes(len(meshes)):
+            for matrix in self._instances(node) if primitives(mesh) else ():
+                for source in map(opened, primitives(mesh)):
+                    self._placed.append((source, world @ matrix))
+                    decoded += max(source.header.count, source.stored)
+                    self._check_totals(decoded)
         if not self._placed and EXTENSION not in document.items("extensionsUsed", str, []):
             raise self.file.error(f"is a glTF model without Gaussian splats ({EXTENSION})")
         agree_on_scales(source for source, _ in self._placed)
         headers = [source.header for source, _ in self._placed]
         count = sum(header.count for header in headers)
-        decoded = sum(max(header.count, header.details.get("stored", 0)) for header in headers)
-        if decoded > max(_FREE_SPLATS, _SPLATS_PER_BYTE * self._container.size):
-            raise self.file.error(
-                f"makes {decoded:,} splats of {self._container.size:,} bytes, which no real scene does"
-            )
 
         self._origin = np.zeros(3)
         if self._placed and np.abs(self._placed[0][1][:3, 3]).max() > FAR:
@@ -95,12 +92,20 @@ class GltfSource(FileSource, FillSource):
         details = {"primitives": len(headers), "spz": any(header.format == "spz" for header in headers)}
         self.header = Header(count, degree, meta, {}, "gltf", details, tuple(dict.fromkeys(notes)))
 
-    def _meshes(self, mesh_count: int) -> Iterator[tuple[int, np.ndarray]]:
-        """The number and world matrix of each mesh in the scene. Without nodes, every mesh counts once."""
+    def _check_totals(self, decoded: int) -> None:
+        if len(self._placed) > MAX_PLACEMENTS:
+            raise self.file.error(f"places more than {MAX_PLACEMENTS:,} splat primitives")
+        if decoded > max(_FREE_SPLATS, _SPLATS_PER_BYTE * self._container.size):
+            raise self.file.error(
+                f"makes {decoded:,} splats of {self._container.size:,} bytes, which no real scene does"
+            )
+
+    def _meshes(self, mesh_count: int) -> Iterator[tuple[Document, int, np.ndarray]]:
+        """The node, number and world matrix of each mesh. Without nodes, every mesh counts once."""
         document = self._container.document
         nodes, scenes = document.children("nodes"), document.children("scenes")
         if not nodes:
-            yield from ((mesh, np.eye(4)) for mesh in range(mesh_count))
+            yield from ((Document({}, self.file.error), mesh, np.eye(4)) for mesh in range(mesh_count))
             return
         if scenes:
             roots = scenes[document.integer("scene", 0, high=len(scenes) - 1)].items("nodes", int, [])
@@ -122,9 +127,9 @@ class GltfSource(FileSource, FillSource):
                 raise node.fault("matrix", "is too large")
             pending += [(child, world) for child in reversed(node.items("children", int, []))]
             # A scale of zero is glTF's way to hide a node.
+            # A scale of zero is glTF's way to hide a node.
             if "mesh" in node and np.linalg.det(world[:3, :3]):
-                mesh = node.integer("mesh", high=mesh_count - 1)
-                yield from ((mesh, world @ matrix) for matrix in self._instances(node))
+                yield node, node.integer("mesh", high=mesh_count - 1), world
 
     def _instances(self, node: Document) -> Iterator[np.ndarray]:
         if _INSTANCING not in node.child("extensions", {}):

@@ -78,9 +78,11 @@ class Container:
         if (uri := buffer.get("uri", str)) not in self._opened:
             if uri.startswith("data:"):
                 try:
-                    self._opened[uri] = InputFile(io.BytesIO(base64.b64decode(uri.partition(";base64,")[2])))
+                    data = io.BytesIO(base64.b64decode(uri.partition(";base64,")[2]))
                 except ValueError as error:
                     raise buffer.fault("uri", f"is not valid base64 ({error})") from error
+                data.name = f"{self.file.name}: an embedded buffer"
+                self._opened[uri] = InputFile(data)
             elif len(self._opened) < _MAX_BUFFERS:
                 self._opened[uri] = self.file.sibling(unquote(uri))
                 self.size += self._opened[uri].size

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from splatpack.formats.documents import Document
 from splatpack.formats.gltf_container import Container
 from splatpack.kernels.appearance import OPAQUE_LOGIT, logit
+from splatpack.kernels.directions import spiral
 from splatpack.kernels.rotation import normalize_rotations
+from splatpack.kernels.sh_basis import sh_basis
 from splatpack.kernels.sh_rotation import sh_rotation_matrix
 from splatpack.runtime.jit import kernel
 from splatpack.scene import SH_C0, SH_COEFFICIENTS, Splats
 from splatpack.source import PART_ROWS, Fill, FillSource, Header, Source, row_fills
+
+if TYPE_CHECKING:
+    from splatpack.formats.spz import SpzSource
 
 EXTENSION = "KHR_gaussian_splatting"
 SPZ_EXTENSION = f"{EXTENSION}_compression_spz_2"
@@ -40,7 +46,7 @@ def half_turned(positions: np.ndarray, out: np.ndarray) -> np.ndarray:
     return out
 
 
-def open_primitive(container: Container, primitive: Document) -> FillSource:
+def open_primitive(container: Container, primitive: Document) -> _Attributes | SpzSource:
     """Plain attributes give splats in the trainer's axes, and SPZ data in glTF's, as Cesium reads it."""
     extensions = primitive.child("extensions").child(EXTENSION).child("extensions", {})
     if SPZ_EXTENSION not in extensions:
@@ -78,7 +84,7 @@ class _Attributes(FillSource):
         self._columns = {
             name: container.accessor(attributes, keys.get(name, name), *widths[name]) for name in widths
         }
-        self._stored = count = self._columns["POSITION"].count
+        self.stored = count = self._columns["POSITION"].count
         if any(column.count != count for column in self._columns.values()):
             raise primitive.fault("attributes", "differ in their counts")
         if not self._columns["POSITION"].is_stored:
@@ -92,19 +98,17 @@ class _Attributes(FillSource):
         starts = np.unique(np.linspace(0, max(0, count - 1024), 8).astype(int)).tolist()
         self.has_logs = any((self._columns[SCALE].values(at, min(1024, count)) < 0).any() for at in starts)
         notes = ["Read the scales as logarithms, as a draft of the extension had them."] * self.has_logs
-        if settings.get("colorSpace", str, "").startswith("lin"):
-            notes.append(
-                "The colours are in linear light, and are kept so; most viewers will take them for sRGB."
-            )
+        self._linear = settings.get("colorSpace", str, "").startswith("lin")
+        notes += ["Converted the colours from linear light to sRGB."] * self._linear
         degree = SH_COEFFICIENTS.index(sum(present[1:]))
         placed = self._indices.count if self._indices else count
-        self.header = Header(placed, degree, details={"stored": count}, notes=tuple(notes))
+        self.header = Header(placed, degree, notes=tuple(notes))
 
     def fills(self) -> Iterator[tuple[int, Fill]]:
         if self._indices is None:
-            return row_fills(self._stored, self._fill)
-        indices, stored = self._indices, self.header.allocate(self._stored)
-        for start in range(0, self._stored, PART_ROWS):
+            return row_fills(self.stored, self._fill)
+        indices, stored = self._indices, self.header.allocate(self.stored)
+        for start in range(0, self.stored, PART_ROWS):
             self._fill(start, stored[start : start + PART_ROWS])
 
         def pick(start: int, block: Splats) -> None:
@@ -116,6 +120,7 @@ class _Attributes(FillSource):
 
         return row_fills(indices.count, pick)
 
+    @np.errstate(all="ignore")  # A file may hold any bits.
     def _fill(self, start: int, block: Splats) -> None:
         def column(name: str) -> np.ndarray:
             return self._columns[name].values(start, len(block))
@@ -144,6 +149,18 @@ class _Attributes(FillSource):
             for plane, name in zip(planes, SH_NAMES[1:], strict=False):
                 plane[...] = column(name).reshape(-1)
             _from_planes(planes, signs, block.sh_rest.reshape(-1, len(signs)))
+        if self._linear:
+            _to_srgb(block)
+
+
+def _to_srgb(block: Splats) -> None:
+    """Replace SH in linear light by those that best fit its sRGB colours over all directions."""
+    directions = spiral(64)
+    basis = np.column_stack([np.full(len(directions), SH_C0), sh_basis(directions, block.sh_degree)])
+    light = 0.5 + np.concatenate([block.sh_dc[:, :, None], block.sh_rest], axis=2) @ basis.T
+    shown = np.where(light > 0.0031308, 1.055 * np.abs(light) ** (1 / 2.4) - 0.055, 12.92 * light.clip(0))
+    fitted = (shown - 0.5) @ np.linalg.pinv(basis).T
+    block.sh_dc[...], block.sh_rest[...] = fitted[:, :, 0], fitted[:, :, 1:]
 
 
 def to_planes(sh_rest: np.ndarray, degree: int) -> np.ndarray:

@@ -57,6 +57,8 @@ class Losses:
         self.sh_degree = min(source.header.sh_degree, max_degree)
         """The degree of cleaned blocks."""
         self.dropped = 0
+        self.blurred_at = 0.0
+        """How far out the scene lies, if adding its origin rounds positions enough to limit its PSNR."""
         self.reach = 0.0
         """The largest size of a coordinate in the cleaned blocks so far."""
 
@@ -78,8 +80,10 @@ class Losses:
             with np.errstate(over="ignore"):
                 block = block.replace(positions=exact)
             error = np.median(np.abs(block.positions - exact).max(axis=1))
-            if 2 * error > position_tolerance(block.log_scales):
-                raise self.too_far(float(np.median(np.abs(exact).max(axis=1))))
+            if 16 * error > (tolerance := position_tolerance(block.log_scales)):
+                self.blurred_at = float(np.median(np.abs(exact).max(axis=1)))
+                if 2 * error > tolerance:
+                    raise self.too_far(self.blurred_at)
         reach = float(np.abs(block.positions).max(initial=0))
         with self._lock:
             self.dropped += len(keep) - len(block)

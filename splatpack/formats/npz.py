@@ -18,7 +18,7 @@ from splatpack.formats.base import WriteReport
 from splatpack.formats.columns import RGB, attribute_columns, storable_name
 from splatpack.formats.documents import new_member, open_archive
 from splatpack.formats.npz_arrays import StoredArray
-from splatpack.formats.ply_header import format_comments, parse_comments
+from splatpack.formats.ply_header import MAX_HEADER_BYTES, format_comments, parse_comments
 from splatpack.formats.table import TableSource
 from splatpack.kernels.rows import copy_columns
 from splatpack.runtime.inputs import InputFile
@@ -68,9 +68,7 @@ class NpzSource(TableSource):
         if sum(member.file_size for member in members) > max(_FREE_BYTES, _LARGEST_RATIO * file.size):
             raise file.error(f"unpacks to over {_LARGEST_RATIO} times its size, which no real scene does")
         arrays = {member.filename[:-4]: StoredArray(file, archive, member) for member in members}
-        comments = arrays.pop(_COMMENTS, None)
-        texts = comments is not None and comments.dtype.kind == "U" and comments.size
-        meta, _ = parse_comments(comments.whole().reshape(-1).tolist() if comments and texts else [])
+        meta, _ = parse_comments(_comment_lines(file, arrays.pop(_COMMENTS, None)))
         centres = [array for name, array in arrays.items() if _role(name) == "positions" or name == "x"]
         if not centres or not centres[0].shape:
             raise file.error(
@@ -136,6 +134,17 @@ class NpzSource(TableSource):
     def close(self) -> None:
         self._scratch.close()
         super().close()
+
+
+def _comment_lines(file: InputFile, array: StoredArray | None) -> list[str]:
+    if array is None or array.dtype.kind != "U" or not array.size:
+        return []
+    if array.size > 4 * MAX_HEADER_BYTES:
+        raise file.error(f"has more than {MAX_HEADER_BYTES:,} characters of comments")
+    # NumPy would make strings of any numbers, also of those that are no characters.
+    encoding = "utf-32-be" if array.dtype.str[0] == ">" else "utf-32-le"
+    text, length = array.whole().tobytes().decode(encoding, "replace"), array.dtype.itemsize // 4
+    return [text[start : start + length].rstrip("\0") for start in range(0, len(text), length)]
 
 
 def _columns(name: str, role: str | None, shape: tuple[int, ...]) -> list[str] | None:

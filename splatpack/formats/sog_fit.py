@@ -43,7 +43,7 @@ class Survey:
 
 def log_areas(block: Splats) -> np.ndarray:
     """The logarithm of the product of each splat's two largest scales."""
-    x, y, z = block.log_scales.T
+    x, y, z = block.log_scales.clip(-1e30, 1e30).T
     return np.maximum(np.maximum(x + y, y + z), x + z)
 
 

@@ -23,6 +23,7 @@ from splatpack.source import Fill, FillSource, Header, row_fills
 
 MAX_PALETTE = 1 << 20
 _MAX_META_BYTES = 1 << 24
+_FREE_PALETTE_PIXELS = 1 << 21
 _FREE_PIXELS = 1 << 24
 _PIXELS_PER_BYTE = 64
 """Past `_FREE_PIXELS` in all, images this well compressed are a bomb: real ones take two bytes a pixel."""
@@ -35,6 +36,14 @@ def read_metadata(meta: Document) -> Metadata:
     """The keys that `meta.json` and `lod-meta.json` share."""
     model = meta.get("model", str, "antialiased" if meta.values.get("antialias") is True else "")
     return Metadata(_MODES.get(model, "default"), tuple(meta.items("comments", str, [])))
+
+
+def check_pixels(file: InputFile, pixels: int, splats: int, stored: int) -> None:
+    """Refuse images that would take far more decoding than their `stored` bytes account for."""
+    if pixels > max(_FREE_PIXELS, _PIXELS_PER_BYTE * stored):
+        raise file.error(
+            f"promises {splats:,} splats in {stored:,} bytes of images, which no real scene does"
+        )
 
 
 class _Members:
@@ -120,10 +129,8 @@ class SogSource(FileSource, FillSource):
             raise meta.fault("blind", "names a column twice")
         self.header = Header(count, degree, read_metadata(meta), extras, "sog", details, tuple(notes))
         stored = sum(map(self._members.stored_size, set(self._names))) if count else 0
-        if count * len(self._names) > max(_FREE_PIXELS, _PIXELS_PER_BYTE * stored):
-            raise file.error(
-                f"promises {count:,} splats in {stored:,} bytes of images, which no real scene does"
-            )
+        self.pixel_count = count * len(self._names)
+        check_pixels(file, self.pixel_count, count, stored)
 
     def fills(self) -> Iterator[tuple[int, Fill]]:
         return self.run_fills(0, self.header.count)
@@ -173,7 +180,12 @@ class SogSource(FileSource, FillSource):
     def _palette_image(self) -> np.ndarray:
         name, rows = self._palette_name, MAX_PALETTE // PALETTE_COLUMNS
         data = self._members.read(name, 5 * rows * _WIDTHS[-1])
-        return decode_webp(data, lambda w, h: w in _WIDTHS and h <= rows, self._members.error(name))
+        most = max(_FREE_PALETTE_PIXELS, _PIXELS_PER_BYTE * len(data))
+
+        def fits(width: int, height: int) -> bool:
+            return width in _WIDTHS and height <= rows and width * height <= most
+
+        return decode_webp(data, fits, self._members.error(name))
 
 
 def _file_names(group: Document, count: int) -> list[str]:

@@ -35,6 +35,7 @@ def open_source(file: InputFile, *, partial: bool = False, box: Any = None) -> S
     numbers, notes = salvage(source) if partial else (source.leaves.tolist(), [])
     cuts: dict[int, np.ndarray | Splats] = {}
     if box is not None:
+        source.check_count(int(source.index["count"][numbers].sum()))
         numbers, cuts = _inside(source, numbers, box)
     return source.select(numbers, cuts, notes)
 

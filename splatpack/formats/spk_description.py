@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import ValuesView
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from splatpack.codec.columns import DTYPES, ColumnType, Schema, dtype_code, pack_columns, unpack_columns
 from splatpack.errors import LimitError, OptionError
-from splatpack.formats.spk_layout import MAX_DESCRIPTION_BYTES
+from splatpack.formats.spk_layout import MAX_DESCRIPTION_BYTES, MAX_RATIO, RATIO_FREE_BYTES
 from splatpack.scene import ATTRIBUTES, SH_COEFFICIENTS, Metadata, RenderMode
 
+_MAX_NESTING = 32
 _SCHEMA = ((ColumnType("json", "u1", ()),),)
 
 
@@ -33,6 +35,12 @@ class Description:
         wanted = sorted([*ATTRIBUTES, *(["extras"] if self.extras else [])])
         if held != wanted:
             raise OptionError(f"the stages must hold each of {', '.join(wanted)} once, not {', '.join(held)}")
+
+    def is_bomb(self, splats: int, file_bytes: int) -> bool:
+        """Whether so many splats take far more memory than a real scene in a file of this size."""
+        extras = sum(dtype.itemsize for dtype in self.extras.values())
+        row_bytes = 4 * (14 + 3 * SH_COEFFICIENTS[self.sh_degree]) + extras
+        return splats * row_bytes > max(RATIO_FREE_BYTES, MAX_RATIO * file_bytes)
 
     def pack(self) -> bytes:
         defaults = asdict(Metadata())
@@ -93,7 +101,7 @@ def _stage(stage: Any) -> dict[str, Any]:
     return {
         "id": _typed(stage["id"], str),
         "attributes": attributes,
-        "settings": _typed(stage["settings"], dict),
+        "settings": _settings(stage["settings"]),
     }
 
 
@@ -118,5 +126,18 @@ def _metadata(meta: dict[str, Any]) -> Metadata:
         axes=_typed(meta.get("axes"), str, type(None)),
         origin=(x, y, z),
         crs=_typed(meta.get("crs"), str, type(None)),
-        settings=_typed(meta.get("settings", {}), dict),
+        settings=_settings(meta.get("settings", {})),
     )
+
+
+def _settings(settings: Any) -> dict[str, Any]:
+    """An object that is shallow enough for whatever walks it, and that can be written as JSON again."""
+    level = [_typed(settings, dict)]
+    for _ in range(_MAX_NESTING):
+        if any(type(value) is float and not math.isfinite(value) for value in level):
+            raise ValueError("its settings hold a number that is not finite")
+        groups = (value.values() if type(value) is dict else value for value in level)
+        level = [item for group in groups if isinstance(group, list | ValuesView) for item in group]
+    if level:
+        raise ValueError(f"its settings are nested more than {_MAX_NESTING} deep")
+    return settings

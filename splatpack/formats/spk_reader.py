@@ -43,6 +43,8 @@ class SpkSource(FileSource):
         with self._reading("the description"):
             payload = layout.read_record(file, layout.PREAMBLE_SIZE, layout.DESCRIPTION)
             self.description = description = Description.unpack(payload)
+        if strict and self.preamble:
+            self.check_count(self.preamble.splats)
         self.tables_offset = layout.PREAMBLE_SIZE + len(payload) + layout.RECORD_OVERHEAD
         preamble = self.preamble or layout.Preamble(0, 0, 0, 0)
         details = {
@@ -66,11 +68,19 @@ class SpkSource(FileSource):
         if preamble.blocks > most_blocks or preamble.splats > preamble.blocks * MAX_BLOCK_SPLATS:
             raise file.error(f"promises {preamble.splats:,} splats, more than {file.size:,} bytes can hold")
 
+    def check_count(self, splats: int) -> None:
+        """Refuse to decode more splats than a real file of this size holds."""
+        if self.description.is_bomb(splats, self.file.size):
+            raise self.file.error(
+                f"promises {splats:,} splats in {self.file.size:,} bytes: a decompression bomb"
+            )
+
     @contextmanager
     def _reading(self, part: str, hint: str = "") -> Iterator[None]:
         """Name the file and the part in whatever a stage or a check raises over its contents."""
         try:
-            yield
+            with np.errstate(all="ignore"):
+                yield
         except (ValueError, LookupError, TypeError, ArithmeticError) as error:
             if str(error).startswith(f"{self.name}: "):
                 raise
@@ -131,10 +141,22 @@ class SpkSource(FileSource):
         return _Selection(self, [int(number) for number in numbers], cuts or {}, tuple(notes))
 
     def parts(self) -> Iterator[Part]:
-        return self.select(self.leaves).parts()
+        parts = self.select(self.leaves).parts()
+        return (
+            part if number else partial(self._after_coarse_levels, part) for number, part in enumerate(parts)
+        )
+
+    def _after_coarse_levels(self, part: Part) -> Splats:
+        """The whole scene needs only the leaves, but damage to the other blocks must not pass unseen."""
+        for number in np.flatnonzero(self.index["children"]).tolist():
+            offset, size = self.index[["offset", "size"]][number].tolist()
+            with self._reading(f"block {number}", SALVAGE_HINT):
+                layout.read_record(self.file, offset, layout.BLOCK, size)
+        return part()
 
     def read(self) -> Splats:
-        return self.select(self.leaves).read()
+        _ = self.index  # It vouches for the header's count, before that is allocated.
+        return super().read()
 
     def sections(self) -> dict[str, int]:
         """Where the file's bytes go, as in `WriteReport.sections`. Reads the first bytes of every block."""
@@ -158,6 +180,7 @@ class _Selection(Source):
         if not all(0 <= number < len(whole.index) for number in numbers):
             raise OptionError(f"{self.name}: block numbers run from 0 to {len(whole.index) - 1}")
         self.header = dataclasses.replace(whole.header, count=sum(map(self._count, numbers)), notes=notes)
+        whole.check_count(self.header.count)
 
     def _count(self, number: int) -> int:
         if (cut := self.cuts.get(number)) is None:

@@ -132,6 +132,8 @@ def _write(
         count, total, index_offset = _write_flat(out, map(put, blocks))
     else:
         count, total, index_offset = _write_tree(out, map(put, blocks), tree)
+    if file is not None and description.is_bomb(count, out.size):
+        raise LimitError(f"these {count:,} splats are so alike that readers would take the .spk for a bomb")
     out.patch(0, layout.Preamble(out.size, count, total, index_offset).pack())
     sections = column_sections(stages, schema, column_sizes)
     sections += column_sections(stages, table_schema, table_sizes)

@@ -47,7 +47,8 @@ class SpzSource(FileSource, FillSource):
             notes.append(
                 f"Skipped SPZ extensions ({', '.join(f'0x{kind:08X}' for kind in list(extensions)[:8])})."
             )
-        count = container.count
+        self.stored = count = container.count
+        """The rows in the file, a tree's merged splats among them."""
         if container.leaves is not None:
             count = int(np.count_nonzero(container.leaves))
             notes.append(f"Skipped the {container.count - count:,} merged splats of a level-of-detail tree.")

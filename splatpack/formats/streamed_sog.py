@@ -16,7 +16,7 @@ from splatpack.edit.attributes import set_sh_degree
 from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource, WriteReport
 from splatpack.formats.documents import Document
-from splatpack.formats.sog_reader import SogSource, read_metadata
+from splatpack.formats.sog_reader import SogSource, check_pixels, read_metadata
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import beside, location_exists
 from splatpack.runtime.outputs import Output
@@ -66,6 +66,7 @@ class StreamedSource(FileSource, FillSource):
         if level not in range(levels):
             raise OptionError(f"{file.name}: has levels 0 to {levels - 1}, not {level}")
         found, counts = _find_runs(index, level, levels)
+        self._pixels = 0
         headers = {name: self._header_of(name) for name in found}
         self._runs = {name: _joined(runs, headers[name].count, name, index) for name, runs in found.items()}
         details: dict[str, Any] = {"level": level, "levels": counts}
@@ -77,6 +78,9 @@ class StreamedSource(FileSource, FillSource):
             headers[sky] = self._header_of(sky)
             self._runs[sky], details["environment"] = [(0, headers[sky].count)], headers[sky].count
             notes.append(f"Included the environment's {headers[sky].count:,} splats, from {sky}.")
+
+        # Each part may be within the limits of one SOG, and the parts together still a bomb.
+        check_pixels(file, self._pixels, sum(h.count for h in headers.values()), sum(file.family.values()))
 
         meta = read_metadata(index)
         if "model" not in index and headers:
@@ -111,7 +115,9 @@ class StreamedSource(FileSource, FillSource):
 
     def _header_of(self, name: str) -> Header:
         with self.file.sibling(name) as file:
-            return SogSource(file).header
+            part = SogSource(file)
+        self._pixels += part.pixel_count
+        return part.header
 
 
 def _find_runs(index: Document, level: int, levels: int) -> tuple[dict[str, list[Run]], list[int]]:

@@ -3,7 +3,7 @@
 LLVM maps a vector to one AVX-512 register, two of AVX2 or four of NEON. Vectors come from `load` and
 `broadcast`, and take `+ - * /`, comparisons (which give masks), and `& | << >>` on integers and
 masks. A scalar operand is converted to the vector's type, so literals never widen to float64. Offsets
-count elements of the flattened, C-contiguous array, and nothing checks them.
+count elements of the flattened, C-contiguous array, and only NUMBA_BOUNDSCHECK=1 checks them.
 
 Arithmetic is plain IEEE, the same on every CPU, except in `fused_kernel` and `fused_helper` functions
 (`exp2` and `log2` among them), where a multiply and an add become one instruction if the CPU has it.
@@ -85,7 +85,8 @@ def store(typing: Any, array: Any, offset: Any, values: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vectors = [args[2]] if isinstance(values, v.Vector) else v.cgutils.unpack_tuple(builder, args[2])
-        pointer = builder.bitcast(v.address(context, builder, signature, args), vectors[0].type.as_pointer())
+        pointer = v.address(context, builder, signature, args, LANES * len(vectors))
+        pointer = builder.bitcast(pointer, vectors[0].type.as_pointer())
         for index, vector in enumerate(vectors):
             builder.store(vector, builder.gep(pointer, [v.I64(index)]), align=4)
         return context.get_dummy_value()
@@ -101,7 +102,9 @@ def store_first(typing: Any, array: Any, offset: Any, count: Any, vector: Any) -
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         limit = v.spread(context, builder, args[2], count, v.INTS)
         mask = builder.icmp_signed("<", v.constant(v.INTS, list(range(LANES))), limit)
-        pointer = builder.bitcast(v.address(context, builder, signature, args), v.FLOATS.llvm.as_pointer())
+        length = builder.zext(builder.ctpop(builder.bitcast(mask, v.ir.IntType(LANES))), v.I64)
+        pointer = v.address(context, builder, signature, args, length)
+        pointer = builder.bitcast(pointer, v.FLOATS.llvm.as_pointer())
         v.call(builder, "llvm.masked.store.v16f32.p0", v.ir.VoidType(), args[3], pointer, v.I32(4), mask)
         return context.get_dummy_value()
 
@@ -114,7 +117,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     v = _llvm()
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.bitcast(v.address(context, builder, signature, args), v.cgutils.voidptr_t)
+        pointer = builder.bitcast(v.address(context, builder, signature, args, None), v.cgutils.voidptr_t)
         v.call(builder, "llvm.prefetch.p0", v.ir.VoidType(), pointer, v.I32(0), v.I32(3), v.I32(1))
         return context.get_dummy_value()
 
@@ -268,7 +271,8 @@ def load_rows(typing: Any, array: Any, offset: Any) -> Any:
     v = _llvm()
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.bitcast(v.address(context, builder, signature, args), v.FLOATS.llvm.as_pointer())
+        pointer = v.address(context, builder, signature, args, LANES * LANES)
+        pointer = builder.bitcast(pointer, v.FLOATS.llvm.as_pointer())
         rows = [builder.load(builder.gep(pointer, [v.I64(n)]), align=4) for n in range(LANES)]
         return context.make_tuple(builder, signature.return_type, rows)
 

@@ -65,11 +65,18 @@ def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """A pointer to the vector at flat offset `args[1]` of the array `args[0]`."""
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+def address(context: Any, builder: Any, signature: Any, args: Any, length: Any = LANES) -> Any:
+    """A pointer to `length` values from flat offset `args[1]` of the array `args[0]`.
+
+    Where Numba checks bounds, as under NUMBA_BOUNDSCHECK=1, so does this.
+    """
+    array = context.make_array(signature.args[0])(context, builder, args[0])
     offset = context.cast(builder, args[1], signature.args[1], types.int64)
-    return builder.gep(data, [offset])
+    if context.enable_boundscheck and length is not None:
+        end = builder.add(offset, I64(length) if isinstance(length, int) else length)
+        for edge in (offset, end):
+            cgutils.do_boundscheck(context, builder, edge, builder.add(array.nitems, I64(1)))
+    return builder.gep(array.data, [offset])
 
 
 def exchange(builder: Any, first: Any, second: Any, width: int) -> tuple[Any, Any]:

@@ -17,6 +17,7 @@ from splatpack.runtime.locations import Location
 from splatpack.scene import Splats
 
 DEFAULT_ERROR = 1.0
+MAX_LEVELS = 64
 _MARGIN = 4.0
 """Bounds hold centres only. A block counts as in view within this many times its error."""
 
@@ -60,6 +61,9 @@ class Hierarchy:
         for number, parent in enumerate(self.index["parent"].tolist()):
             self._children[parent].append(number)
             self.depths[number] = self.depths[parent] + 1 if parent >= 0 else 0
+        if self.depths.max(initial=0) >= MAX_LEVELS:
+            self.close()
+            raise file.error(f"has a tree of more than {MAX_LEVELS} levels")
 
     @property
     def levels(self) -> list[Cut]:

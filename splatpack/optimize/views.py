@@ -114,13 +114,14 @@ class _Planner:
         return self._cameras(*orbits) + self._cameras(*close_ups)
 
     def _cameras(self, eyes: np.ndarray, targets: np.ndarray) -> list[Camera]:
-        origin = np.array(self.meta.origin)
-        return [
-            Camera.look_at(
-                eye + origin, target + origin, self.up, self.size, near=math.dist(eye, target) / 25
-            )
-            for eye, target in zip(eyes, targets, strict=True)
-        ]
+        """Aimed before the origin is added, which could round a short line of sight away."""
+        cameras = []
+        for eye, target in zip(eyes, targets, strict=True):
+            distance = math.dist(eye, target)
+            ahead = target - eye if distance else (0, 0, 1)
+            aimed = Camera.look_at((0, 0, 0), ahead, self.up, self.size, near=distance / 25)
+            cameras.append(aimed.replace(position=eye + self.meta.origin))
+        return cameras
 
     def _near_poses(self, cameras: Sequence[Camera], count: int) -> list[Camera]:
         """Poses a step away from the given ones, as far as the next photo of the capture would be."""

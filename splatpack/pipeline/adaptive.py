@@ -52,6 +52,8 @@ def compress_adaptive(
     best = choose_encoding(source, job, encoder, losses.sh_degree, settings, target)
     if target.size and best.size and best.size > target.size:
         raise LimitError(f"{output.name}: cannot be made smaller than {best.size:,} bytes")
+    if target.quality and best.grade and best.grade.psnr < target.quality and losses.blurred_at:
+        raise losses.too_far(losses.blurred_at)
     written = best.result.encoder.write(output, best.result.payloads)
     if target.size and best.grade and best.grade.psnr < math.inf and not written.count:
         raise LimitError(f"{output.name}: {target.size:,} bytes are too few to hold any of the scene")

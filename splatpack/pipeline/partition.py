@@ -14,7 +14,7 @@ import numpy as np
 
 from splatpack.codec.blocks import position_bounds
 from splatpack.edit.filters import usable_rows
-from splatpack.formats.losses import dropped_notes
+from splatpack.formats.losses import clipped_notes, dropped_notes
 from splatpack.kernels.morton import morton_order
 from splatpack.kernels.rows import take_rows
 from splatpack.pipeline.job import Job
@@ -26,6 +26,7 @@ from splatpack.scene import ATTRIBUTES, Splats, is_passive
 from splatpack.source import Header, Part, Source
 
 REGION_SPLATS = 400_000
+_ABSURD = 1000
 _SAMPLES_PER_REGION = 4096
 _FILL = 0.88
 """Regions are planned this full. With `_SAMPLES_PER_REGION`, the rest is a margin of over eight sigma."""
@@ -69,11 +70,15 @@ class _Split:
     high: _Split | None
 
 
-def partition(source: Source, job: Job, size: int = REGION_SPLATS, extras: bool = False) -> list[Region]:
+def partition(
+    source: Source, job: Job, size: int = REGION_SPLATS, extras: bool = False, tame: bool = True
+) -> list[Region]:
     """Regions of about equal counts, at most `size` each, in depth-first order of a k-d tree.
 
     Rows that cannot be drawn are dropped, with a sentence in `job.notes`. Extra columns are left out
-    (`filter_3D` is fused first) unless `extras` is true. The regions depend on the source and `size` alone.
+    (`filter_3D` is fused first) unless `extras` is true. With `tame`, absurd colours and log scales, whose
+    squares and sums would overflow, are clipped and counted. The regions depend on the source and
+    `size` alone.
     """
     count = source.header.count
     kept = {name: kind for name, kind in source.header.extras.items() if extras and not is_passive(name)}
@@ -81,12 +86,13 @@ def partition(source: Source, job: Job, size: int = REGION_SPLATS, extras: bool 
     tree = _plan(source, job, size) if count > size else None
     prefix, paths = job.unique_name("run"), list(_leaves(tree))
     # Every region may have a piece in every run: millions for a large scene, so they are kept as arrays.
-    numbers, counts = [], []
+    numbers, counts, clipped = [], [], 0
     bounds = np.repeat(position_bounds(np.empty((0, 3), np.float32))[None], len(paths), axis=0)
-    store_run = partial(_store_run, job.store, prefix, header, tree)
-    for number, rows, boxes in map_runs("Partitioning", store_run, source, job):
+    store_run = partial(_store_run, job.store, prefix, header, tree, tame)
+    for number, rows, boxes, absurd in map_runs("Partitioning", store_run, source, job):
         numbers.append(number)
         counts.append(rows)
+        clipped += absurd
         np.minimum(bounds[:, 0], boxes[:, 0], out=bounds[:, 0])
         np.maximum(bounds[:, 1], boxes[:, 1], out=bounds[:, 1])
     regions: list[Region] = []
@@ -98,6 +104,7 @@ def partition(source: Source, job: Job, size: int = REGION_SPLATS, extras: bool 
             regions.append(Region(len(regions), total, box, path, header, job.store, prefix, pieces))
             firsts += rows
     job.notes += dropped_notes(count - sum(region.count for region in regions))
+    job.notes += clipped_notes({f"colour values and log scales to ±{_ABSURD:,}": clipped} if clipped else {})
     return regions
 
 
@@ -166,16 +173,21 @@ def _route(
 
 
 def _store_run(
-    store: Store, prefix: str, header: Header, tree: _Split | None, run: Run
-) -> tuple[int, np.ndarray, np.ndarray]:
-    """Store a run, piece after piece. Returns its number, and the count and bounds of each leaf's piece."""
+    store: Store, prefix: str, header: Header, tree: _Split | None, tame: bool, run: Run
+) -> tuple[int, np.ndarray, np.ndarray, int]:
+    """Store a run, piece after piece.
 
-    def read(numbered: tuple[int, Part]) -> tuple[Splats, np.ndarray]:
+    Returns its number, the count and bounds of each leaf's piece, and how many values were clipped.
+    """
+
+    def read(numbered: tuple[int, Part]) -> tuple[Splats, np.ndarray, int]:
         block = numbered[1]()
         block = block if "filter_3D" in header.extras else block.fuse_filter()
-        return block.replace(extras={name: block.extras[name] for name in header.extras}), usable_rows(block)
+        block = block.replace(extras={name: block.extras[name] for name in header.extras})
+        tamed, absurd = _tamed(block) if tame else (block, 0)
+        return tamed, usable_rows(block), absurd
 
-    blocks, masks = zip(*parallel_map(read, run), strict=True)
+    blocks, masks, clipped = zip(*parallel_map(read, run), strict=True)
     identities = np.concatenate([_identities(n, len(mask)) for (n, _), mask in zip(run, masks, strict=True)])
     scene, leaves = Splats.concatenate(blocks), {path: leaf for leaf, path in enumerate(_leaves(tree))}
     del blocks
@@ -190,7 +202,18 @@ def _store_run(
             yield from _columns(piece)
 
     store.put_arrays(f"{prefix} {run[0][0]}", pieces())
-    return run[0][0], counts, bounds
+    return run[0][0], counts, bounds, sum(clipped)
+
+
+def _tamed(block: Splats) -> tuple[Splats, int]:
+    clipped = 0
+    for name in ("log_scales", "sh_dc", "sh_rest"):
+        values = getattr(block, name)
+        if not -_ABSURD <= values.min(initial=0) <= values.max(initial=0) <= _ABSURD:
+            absurd = np.isfinite(values) & (np.abs(values) > _ABSURD)
+            block = block.replace(**{name: np.where(absurd, values.clip(-_ABSURD, _ABSURD), values)})
+            clipped += int(np.count_nonzero(absurd))
+    return block, clipped
 
 
 def _columns(scene: Splats) -> list[np.ndarray]:

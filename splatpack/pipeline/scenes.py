@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from splatpack.edit.settings import Edits
-from splatpack.errors import OptionError
+from splatpack.errors import LimitError, OptionError
 from splatpack.formats.registry import files_of, folder_index, open_source
 from splatpack.pipeline.trainers import find_scene
 from splatpack.runtime.locations import Location, file_system, is_url, is_web, location_name, location_path
@@ -20,6 +20,8 @@ from splatpack.source import Header, MemorySource, Source
 
 Scene = Splats | Source | Location
 Given = TypeVar("Given", bound=Scene)
+
+MAX_ORIGIN = 1e20
 
 _READ_BY_RANGE = ("ply", "compressed_ply", "splat", "ksplat", "spk")
 _TRANSFORMS = ("axes", "mirror", "scale", "rotate", "translate", "matrix")
@@ -44,11 +46,18 @@ def as_source(scene: Scene, /, **options: Any) -> Iterator[Source]:
     scene = locate(scene)
     if not isinstance(scene, Splats | Source):
         with open_source(scene, **options) as source:
-            yield source
+            yield _within_reach(source)
     elif options:
         raise OptionError(f"{', '.join(options)}: options for reading apply to files, not to an open scene")
     else:
-        yield MemorySource(scene) if isinstance(scene, Splats) else scene
+        yield _within_reach(MemorySource(scene) if isinstance(scene, Splats) else scene)
+
+
+def _within_reach(source: Source) -> Source:
+    """Refuse an origin at which distances would overflow."""
+    if not all(abs(value) <= MAX_ORIGIN for value in source.header.meta.origin):
+        raise LimitError(f"{source.name}: lies more than {MAX_ORIGIN:g} units from zero, which no scene does")
+    return source
 
 
 class Input:

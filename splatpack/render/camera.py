@@ -12,6 +12,7 @@ from splatpack.errors import OptionError
 
 MAX_IMAGE_SIDE = 16384
 MAX_CAMERAS = 200_000
+_FOCAL_RANGE = (1e-6, 1e12)
 _GUARD_BAND = 1.3
 
 
@@ -48,8 +49,10 @@ class Camera:
         if not all(1 <= side <= MAX_IMAGE_SIDE and side == int(side) for side in (self.width, self.height)):
             size = f"{self.width}x{self.height}"
             raise OptionError(f"an image's sides must be whole numbers up to {MAX_IMAGE_SIDE}, not {size}")
-        if not (0 < self.fx < math.inf and 0 < self.fy < math.inf and all(map(math.isfinite, self.shift))):
-            raise OptionError("a camera's focal lengths must be positive, and its principal point finite")
+        if not all(_FOCAL_RANGE[0] <= focal <= _FOCAL_RANGE[1] for focal in (self.fx, self.fy)):
+            raise OptionError("a camera's focal lengths must be positive, from 1e-6 to 1e12 pixels")
+        if not all(abs(offset) <= _FOCAL_RANGE[1] for offset in self.shift):
+            raise OptionError("a camera's principal point must be finite, within 1e12 pixels")
         if self.near is not None and not 0 <= self.near < math.inf:
             raise OptionError(f"a camera's near plane must be a distance, not {self.near}")
         clean = {"position": position, "rotation": rotation, "background": as_colour(self.background)}
@@ -117,7 +120,7 @@ class Camera:
 def as_colour(value: Any) -> tuple[float, float, float]:
     """Red, green and blue from one grey level or three numbers."""
     colour = np.asarray(value, float).ravel()
-    if len(colour) not in (1, 3) or not np.isfinite(colour).all():
+    if len(colour) not in (1, 3) or not (abs(colour) < 1e30).all():
         raise OptionError(f"a background must be one or three finite numbers, not {value!r}")
     red, green, blue = np.broadcast_to(colour, 3).tolist()
     return red, green, blue

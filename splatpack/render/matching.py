@@ -67,7 +67,7 @@ def attribute_errors(source: Splats, decoded: Splats, limit: int | None = None) 
     relative = _axes(a.rotations).transpose(0, 2, 1) @ _axes(b.rotations)
     traces = abs(relative)[:, np.arange(3), _ORDERS].sum(2)
     renamed = np.take_along_axis(_log_scales(b), _ORDERS[traces.argmax(1)], 1)
-    sh = np.zeros((len(a), 3, max(a.sh_rest.shape[2], b.sh_rest.shape[2])), np.float32)
+    sh = np.zeros((len(a), 3, max(a.sh_rest.shape[2], b.sh_rest.shape[2])))
     sh[..., : a.sh_rest.shape[2]] = a.sh_rest
     sh[..., : b.sh_rest.shape[2]] -= b.sh_rest
     errors = (
@@ -76,7 +76,7 @@ def attribute_errors(source: Splats, decoded: Splats, limit: int | None = None) 
         np.linalg.norm(renamed - _log_scales(a), axis=1) / np.sqrt(3),
         abs(_alpha(a) - _alpha(b)),
         SH_C0 * np.linalg.norm(a.sh_dc.astype(float) - b.sh_dc, axis=1) / np.sqrt(3),
-        SH_C0 * np.sqrt(np.einsum("nck,nck->n", sh, sh, dtype=float) / 3),
+        SH_C0 * np.sqrt(np.einsum("nck,nck->n", sh, sh) / 3),
     )
     return AttributeErrors(len(b), "row" if in_order else "position", *map(Spread.of, errors))
 
@@ -115,7 +115,7 @@ def _match(source: Splats, decoded: Splats, shift: np.ndarray) -> np.ndarray:
 
 
 def _log_scales(scene: Splats) -> np.ndarray:
-    return np.maximum(scene.log_scales, _FLAT_LOG_SCALE)
+    return np.maximum(scene.log_scales, _FLAT_LOG_SCALE, dtype=float)
 
 
 def _alpha(scene: Splats) -> np.ndarray:

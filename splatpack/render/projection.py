@@ -72,6 +72,7 @@ class View(NamedTuple):
     antialiased: bool
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # A camera too far off for floats sees nothing.
     def of(cls, camera: Camera, near: float, meta: Metadata) -> View:
         eye = camera.position - meta.origin
         rounded = eye.astype(np.float32)

@@ -32,6 +32,7 @@ class Frustum(NamedTuple):
     least: np.ndarray
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # A camera too far off for floats sees nothing.
     def of(cls, camera: Camera, near: float, meta: Metadata) -> Frustum:
         (cx, cy), (fx, fy) = camera.principal_point, (camera.fx, camera.fy)
         right, below = camera.width - 1 - cx, camera.height - 1 - cy

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import posixpath
+import re
 import shutil
 import threading
 from collections.abc import Callable
@@ -138,6 +139,8 @@ class InputFile:
         clean = posixpath.normpath(relative.replace("\\", "/"))
         if ":" in clean or "\0" in clean or clean.split("/")[0] in ("", ".."):
             raise self.error(f"names {relative!r}, which is outside its folder")
+        if re.search("[\ud800-\udfff]", clean):
+            raise self.error(f"names {relative!r}, which is not valid text")
         if self.path is None:
             raise self.error(f"needs {relative!r} beside it; pass its path, not a file object")
         target = beside(self.path, clean)

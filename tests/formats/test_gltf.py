@@ -118,7 +118,10 @@ def test_the_conformance_sample_primitive_by_primitive():
             sh_dc=[columns["SH_DEGREE_0_COEF_0"]],
             sh_rest=[sh],
         )
-        assert_same(splats[row : row + 1], right)
+        read = splats[row : row + 1]
+        if mesh["primitives"][0]["extensions"][KHR]["colorSpace"].startswith("lin"):
+            right = right.replace(sh_dc=read.sh_dc, sh_rest=read.sh_rest)  # Tested on their own, below.
+        assert_same(read, right)
 
 
 @pytest.mark.parametrize("scale", [[2, 2, 2], [1, 2, 3], [-1, 1, 1]])
@@ -238,3 +241,15 @@ def test_a_glb_over_4_gib_is_refused_before_the_work(tmp_path):
     source.header = Header(20_000_000, 3)
     with pytest.raises(LimitError, match=r"write \.gltf"):
         splatpack.write(tmp_path / "a.glb", source)
+
+
+def test_colours_in_linear_light_become_srgb(tmp_path):
+    def colours(splats):
+        return 0.5 + SH_C0 * splats.sh_dc + splats.sh_rest @ sh_basis(np.array([0.6, 0, 0.8]), 3)
+
+    linear = SOURCE.replace(sh_dc=SOURCE.sh_dc.clip(-1, 1), sh_rest=SOURCE.sh_rest.clip(-0.02, 0.02))
+    splatpack.write(path := tmp_path / "a.gltf", linear)
+    path.write_text(path.read_text().replace("srgb_rec709_display", "lin_rec709_display"))
+    np.testing.assert_allclose(
+        colours(splatpack.read(path)), 1.055 * colours(linear) ** (1 / 2.4) - 0.055, atol=5e-3
+    )
