@@ -66,6 +66,9 @@ def search(
         tried.append((slack, trial))
         met, missed = _nearest(tried)
         if met and missed:
+            # Size and error are not quite monotone, so the bracket's ends are chosen by price.
+            missed = _beside(met[1].price, [pair for pair in tried if pair[0] < 0])
+            met = _beside(missed[1].price, [pair for pair in tried if pair[0] >= 0])
             octaves = math.log2(met[1].price / missed[1].price)
             if abs(octaves) < 0.02:
                 break
@@ -93,6 +96,10 @@ def search(
 def _nearest(tried: list[tuple[float, Trial[T]]]) -> tuple[tuple[float, Trial[T]] | None, ...]:
     met = min((pair for pair in tried if pair[0] >= 0), key=lambda pair: pair[0], default=None)
     return met, max((pair for pair in tried if pair[0] < 0), key=lambda pair: pair[0], default=None)
+
+
+def _beside(price: float, tried: list[tuple[float, Trial[T]]]) -> tuple[float, Trial[T]]:
+    return min(tried, key=lambda pair: abs(math.log(pair[1].price / price)))
 
 
 def _stride(price: float, change: float, slope: float) -> float:

@@ -32,6 +32,15 @@ def test_a_size_is_filled_but_never_passed(size):
     assert 0.97 * size <= search(Target(size=size), codec(least=9000)[0], 1.0).size <= size
 
 
+def test_a_size_is_found_where_it_does_not_fall_with_every_rise_in_price():
+    def attempt(price):
+        return Trial(
+            price, round(np.interp(price, [1, 2.8, 2.9, 4], [18_200, 18_300, 17_900, 16_000])), None, None
+        )
+
+    assert 0.97 * 18_000 <= search(Target(size=18_000), attempt, 1.0).size <= 18_000
+
+
 def test_a_quality_out_of_reach_gives_the_cheapest_trial_near_the_ceiling():
     attempt, prices = codec(ceiling=45)
     best = search(Target(60), attempt, 1.0)
