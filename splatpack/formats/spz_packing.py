@@ -81,9 +81,9 @@ class _TightPacker:
 
         tuning = {"min_match": 3, "window_log": 18, "chain_log": 18, "hash_log": 18, "search_log": 3}
         if stream == "sh":
-            tuning = {"window_log": 23, "chain_log": 22, "hash_log": 21}
-            if level is None and size > _MOST_PARSED_SH:  # Twenty times as fast, for a hundredth of the file.
-                level, tuning["min_match"] = 12, 7
+            tuning = {"min_match": 4, "window_log": 23, "chain_log": 22, "hash_log": 21}
+            if level is None:  # Level 19 takes twice as long as 16, and 16 nine times as long as 12.
+                level, tuning["min_match"] = (16, 4) if size <= _MOST_PARSED_SH else (12, 7)
         settings = zstandard.ZstdCompressionParameters.from_level(
             level or 19, source_size=size, write_checksum=True, **tuning
         )

@@ -149,7 +149,7 @@ def _chunk_order(splats: Splats, rows: np.ndarray) -> np.ndarray:
     far = far_from(MortonGrid.fit(positions), positions)
     if far.all() or not far.any():
         return rows
-    return np.append(np.pad(rows[~far], (0, -np.count_nonzero(~far) % CHUNK_ROWS), "edge"), rows[far])
+    return np.append(np.pad(rows[~far], (0, -len(rows[~far]) % CHUNK_ROWS), "edge"), rows[far])
 
 
 def _colour_errors(measured: Measured, degree: int) -> np.ndarray:

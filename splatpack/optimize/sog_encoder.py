@@ -20,7 +20,7 @@ from splatpack.kernels.clustering import MAX_CENTRES
 from splatpack.kernels.levels import fit_levels
 from splatpack.optimize.encoder import Encoded, Encoder, Measured, Payloads
 from splatpack.optimize.standard.classes import class_runs
-from splatpack.optimize.standard.goals import goals_of, in_bits, worth_keeping
+from splatpack.optimize.standard.goals import best_steps, goals_of, in_bits, worth_keeping
 from splatpack.optimize.standard.harmonics import Ladder
 from splatpack.optimize.standard.palette import MOST_FITTED, Palette, fit_palette
 from splatpack.optimize.standard.planning import refuse_options, sampled, share_of, survey
@@ -68,7 +68,7 @@ class SogEncoder(Encoder):
         model = replace(
             self.model,
             scale_levels=_scale_levels(log_scales, goals.scale_weights, self.scene.scale_range),
-            colour_levels=_colour_levels(spread, self.scene.colour_range),
+            colour_levels=_colour_levels(spread, self.scene.colour_range, price),
         )
         reach = 1.5 * np.quantile(np.abs(spread.splats.sh_rest).max(axis=(1, 2), initial=0), 0.998)
         # A unit with few binary digits prints briefly in the codebook, at every multiple.
@@ -178,8 +178,11 @@ def _scale_levels(log_scales: np.ndarray, weights: np.ndarray, span: np.ndarray)
     )
 
 
-def _colour_levels(spread: Measured, span: np.ndarray) -> np.ndarray:
-    """Even steps over the colours that show, as WebP's prediction needs, and growing ones out to `span`."""
+def _colour_levels(spread: Measured, span: np.ndarray, price: float) -> np.ndarray:
+    """Even steps over the colours that show, as WebP's prediction needs, and growing ones out to `span`.
+
+    Where most splats would want finer steps than that, the levels follow the colours instead.
+    """
     values, weights = spread.splats.sh_dc.reshape(-1), np.sqrt(spread.sensitivity.opacity).repeat(3) + 1e-30
     low, high = (
         np.quantile(values, [0.001, 0.999], weights=weights, method="inverted_cdf")
@@ -191,6 +194,9 @@ def _colour_levels(spread: Measured, span: np.ndarray) -> np.ndarray:
         np.geomspace(step, max(gap, 4 * _TAIL_LEVELS * step), _TAIL_LEVELS)
         for gap in (low - span[0], span[1] - high)
     )
+    wanted = best_steps(in_bits(spread.sensitivity.colour, price)) / SH_C0
+    if np.median(wanted) < step / 2:
+        return fit_levels(np.append(values, span), 256, np.append(weights, [weights.mean()] * 2))
     return np.concatenate([low - below[::-1], even, high + above]).round(_DECIMALS).astype(np.float32)
 
 

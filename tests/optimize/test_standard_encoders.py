@@ -103,6 +103,14 @@ def test_outliers_and_extreme_values_spare_the_rest(tmp_path, name):
     assert name == "a.sog" or any("Clipped" in note and "SH values" in note for note in report.notes)
 
 
+@pytest.mark.parametrize("name", NAMES[:2])
+def test_best_is_about_as_good_as_the_plain_writer(tmp_path, name):
+    region = measured(0)
+    splatpack.write(tmp_path / f"plain{name}", region.splats)
+    read, _ = written(tmp_path / name, region, PRICE * 1e-8)
+    assert psnr(region.splats, read) > psnr(region.splats, splatpack.read(tmp_path / f"plain{name}")) - 0.5
+
+
 def test_palette_size_is_a_limit_over_all_regions(tmp_path):
     written(tmp_path / "a.sog", measured(), PRICE / 64, pieces=3, palette_size=20)
     with splatpack.open(tmp_path / "a.sog") as source:

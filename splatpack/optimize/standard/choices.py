@@ -58,7 +58,7 @@ def choose_changes(
     stride = int(np.clip(round(step), 1, _COARSEST_STRIDE))
     top = len(levels) - 1
     below_top = top - np.interp(targets, levels, np.arange(len(levels)))
-    chosen = (top - stride * np.rint(below_top / stride).clip(0, (top - 1) // stride)).astype(np.uint8)
+    chosen = (top - stride * np.rint(below_top / stride).clip(0, max(top - 1, 0) // stride)).astype(np.uint8)
     guide = np.zeros_like(chosen) if guide is None else guide
     inputs = _kernel_inputs(targets, weights, levels)
     for _ in range(_ROUNDS):

@@ -20,7 +20,7 @@ _COARSEST = np.array([2**22] * 3 + [0.25, 0.25, 1.4] + [0.7] * 4)
 _TURN_PER_PART = 2.2
 _LARGEST_WEIGHT = 1e3
 _SAMPLE_ROWS, _ROUNDS, _WHOLE_ROUNDS = 12_000, 10, 3
-_ROWS_PER_CLASS, _MOST_CLASSES = 1500, 24
+_ROWS_PER_CLASS, _FEWEST_CLASSES, _MOST_CLASSES = 1500, 4, 24
 _CLASS_COST = 1.4
 """A class that holds half as many splats spreads them thinner, which costs each this many bits."""
 
@@ -39,7 +39,8 @@ def classify(
     weights = weights.clip(BITS_PER_SQUARED_STEP * (units / _COARSEST) ** 2, _LARGEST_WEIGHT)
     points = np.column_stack([weights, np.ones(len(weights))]).astype(np.float32)
     sample = points[:: len(points) // _SAMPLE_ROWS + 1].copy()
-    count = int(np.clip(len(points) // _ROWS_PER_CLASS, 1, _MOST_CLASSES))
+    # A lone class would make the size jump with each step. Between several, splats move one at a time.
+    count = min(max(len(points) // _ROWS_PER_CLASS, _FEWEST_CLASSES), _MOST_CLASSES)
     ranked = np.argsort(np.log(sample).sum(axis=1), kind="stable")
     seeds = sample[ranked[((np.arange(count) + 0.5) / count * len(sample)).astype(int)], :-1]
     steps, sizes = np.maximum(best_steps(seeds), 1), np.ones(count)

@@ -11,7 +11,7 @@ import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.formats import sog_fit
-from splatpack.formats.losses import Losses
+from splatpack.formats.losses import Losses, clipped_notes
 from splatpack.optimize.encoder import Measured
 from splatpack.optimize.standard.goals import Goals, goals_of, worth_keeping
 from splatpack.runtime.progress import task
@@ -72,8 +72,7 @@ def outside(values: np.ndarray, span: tuple[float, float]) -> int:
 
 def clipping_notes(regions: Iterable[dict[str, int]]) -> list[str]:
     """From each region's counts of values that the format cannot hold, by what they are."""
-    totals = sum(map(Counter, regions), Counter[str]())
-    return [f"Clipped {count:,} {what}." for what, count in sorted(totals.items())]
+    return clipped_notes(sum(map(Counter, regions), Counter[str]()))
 
 
 def share_of(sample: Sequence[Measured], count: int) -> float:

@@ -96,7 +96,7 @@ def class_records(
     step = np.quantile(best_steps(goals.alpha_weights) / per_level, 0.3)
     colours[:, 3] = choose_changes(log_alphas, goals.alpha_weights, np.log(alphas), step)
     weights, levels = weights * SH_C0**2, model.colour_levels
-    step = best_steps(weights.mean()) / (levels[128] - levels[127])
+    step = best_steps(weights.mean()) / (np.median(np.diff(levels)) if len(levels) > 1 else 1)
     colours[:, 1] = green = choose_changes(sh_dc[:, 1], weights, levels, step)
     for channel in (0, 2):
         colours[:, channel] = choose_changes(sh_dc[:, channel], weights, levels, step, green)
