@@ -82,7 +82,10 @@ def search(
             # Where more bytes buy nothing, stop. Going the other way, the curve always bends in the end.
             if ratio < _FLAT and octaves < -2:
                 break
-            slope *= min(max(ratio, 0.1), 2.0) if abs(octaves) > 0.1 else 1
+            if ratio < 0.1:  # On a level stretch, double the stride, however small the miss.
+                price = _stride(price, 2 * octaves, 1.0)
+                continue
+            slope *= min(ratio, 2.0)
         price = _stride(price, target.window / 2 - slack, slope)
     met, missed = _nearest(tried)
     if met:
