@@ -35,6 +35,8 @@ _WIDTHS = 16 + 3 * np.array(SH_COEFFICIENTS)
 _WORTH_BITS = 14.0
 _PRUNING_GAIN = 10.0
 """Splats that go together leave holes, which cost far more than the sum of their sensitivities."""
+_LOWERING_GAIN = 4.0
+"""Likewise, neighbours that lose the same bands err alike."""
 _COLOUR_RANGE = (-16.0, 16.0)
 """A wilder `sh_dc` would coarsen the colours of its whole chunk."""
 _FLOOR_BITS = 0.1
@@ -132,8 +134,7 @@ def start(
 ) -> tuple[CompressedPlyEncoder, Losses]:
     """An encoder for this source, and the ledger of what it leaves out."""
     refuse_options(others)
-    losses = ply.losses_of(source)
-    losses.sh_degree = min(losses.sh_degree, 3 if sh_degree is None else sh_degree)
+    losses = ply.losses_of(source, 3 if sh_degree is None else sh_degree)
     return CompressedPlyEncoder(source.header.meta, losses.sh_degree, np.empty(0), np.empty(0)), losses
 
 
@@ -160,7 +161,9 @@ def _colour_errors(measured: Measured, degree: int) -> np.ndarray:
     lowered = change_sh_degree(lower_degree(measured, degree).splats.sh_rest, splats.sh_degree)
     price = float(measured.sensitivity.colour.mean()) + 1e-30
     terms = terms_of(measured, np.arange(len(splats)), price)[0]
-    return np.einsum("nd,nd->n", terms, products_of(lowered, 0.0)).clip(0) * np.float64(price)
+    return np.einsum("nd,nd->n", terms, products_of(lowered, 0.0)).clip(0) * (
+        _LOWERING_GAIN * np.float64(price)
+    )
 
 
 def _with_rounded_sh(measured: Measured) -> Splats:
