@@ -36,10 +36,10 @@ BOUNDS = [
 _COLOUR_BITS = (8, 8, 8)
 
 
-def losses_of(source: Source) -> Losses:
+def losses_of(source: Source, max_degree: int = 3) -> Losses:
     """The ledger for writing `source` in this format."""
-    keeps = ("comments", "crs", "axes", "origin")
-    return Losses(source, "Compressed PLY", max_degree=3, modes=("antialiased", "2dgs"), keeps=keeps)
+    keeps, modes = ("comments", "crs", "axes", "origin"), ("antialiased", "2dgs")
+    return Losses(source, "Compressed PLY", max_degree=min(3, max_degree), modes=modes, keeps=keeps)
 
 
 def waiting_layout(sh_degree: int) -> RecordLayout:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -12,10 +11,10 @@ import numpy as np
 from splatpack.formats import sog_fit
 from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses
-from splatpack.formats.sog_files import Files, encode_records, store_bundle, store_loose
-from splatpack.formats.sog_images import ENCODING_BYTES, images_at_once
+from splatpack.formats.sog_files import Files, encode_records, store, store_bundle
+from splatpack.formats.sog_images import ENCODING_BYTES, image_shape, images_at_once
 from splatpack.formats.sog_model import SogModel, to_log_domain
-from splatpack.formats.sog_writer import SogOptions, check_precision, precision_notes
+from splatpack.formats.sog_writer import SogOptions, check_precision, losses_of, precision_notes
 from splatpack.kernels.clustering import MAX_CENTRES
 from splatpack.kernels.levels import fit_levels
 from splatpack.optimize.encoder import Encoded, Encoder, Measured, Payloads
@@ -104,9 +103,7 @@ class SogEncoder(Encoder):
 
     def write(self, output: Output, payloads: Payloads) -> WriteReport:
         count, files = self._files(payloads)
-        loose = output.path is not None and output.path.lower().endswith(".json")
-        sections = store_loose(files, output) if loose else store_bundle(files, output.file)
-        return WriteReport(count, sections, list(self.notes))
+        return WriteReport(count, store(files, output), list(self.notes))
 
     @property
     def _most_entries(self) -> int:
@@ -133,7 +130,8 @@ class SogEncoder(Encoder):
             labels = ranks[payload.labels + earlier * (payload.labels >= shared)]
             table.append(_labelled(payload.records, labels, model).reshape(len(labels), -1))
             earlier += len(payload.own)
-        shape = _narrow_shape(count)
+        # WebP changes its codes by square tiles. In a narrow image few of those straddle two classes.
+        shape = image_shape(count, max(_NARROWEST, count / _SAFE_HEIGHT))
         return count, encode_records(
             model, table, self.meta, order="keep", effort=self.options.effort, shape=shape
         )
@@ -151,10 +149,8 @@ def start(
 ) -> tuple[SogEncoder, Losses]:
     """An encoder for this source, and the ledger of what it leaves out. Options are the plain writer's."""
     refuse_options(others)
-    options, newer = SogOptions(version, palette_size, effort=effort), version == 3
-    most = min(3 + newer, 4 if sh_degree is None else sh_degree)
-    keeps, modes = ("comments",) if newer else (), ("antialiased", "2dgs")
-    losses = Losses(source, f"SOG version {version}", max_degree=most, modes=modes, keeps=keeps)
+    options = SogOptions(version, palette_size, effort=effort)
+    losses = losses_of(source, version, 4 if sh_degree is None else sh_degree)
     images_at_once(source.name, source.header.count, ENCODING_BYTES)
     scene = survey(source, losses)
     palette = Palette.blank(SH_COEFFICIENTS[losses.sh_degree], Ladder(1 / 128, from_green=True))
@@ -173,9 +169,8 @@ def _scale_levels(log_scales: np.ndarray, weights: np.ndarray, span: np.ndarray)
     # The sample may have missed the scene's largest splats, so an even ladder covers the whole range.
     ladder = np.linspace(lowest, highest, _LADDER_LEVELS)
     fitted = fit_levels(log_scales, 255 - _LADDER_LEVELS, np.sqrt(weights[:, : log_scales.shape[1]]))
-    return np.unique(np.concatenate([[min(lowest, 0) - _FLAT_GAP], ladder, fitted]).round(_DECIMALS)).astype(
-        np.float32
-    )
+    levels = np.concatenate([[min(lowest, 0) - _FLAT_GAP], ladder, fitted])
+    return np.unique(levels.round(_DECIMALS)).astype(np.float32)
 
 
 def _colour_levels(spread: Measured, span: np.ndarray, price: float) -> np.ndarray:
@@ -184,10 +179,8 @@ def _colour_levels(spread: Measured, span: np.ndarray, price: float) -> np.ndarr
     Where most splats would want finer steps than that, the levels follow the colours instead.
     """
     values, weights = spread.splats.sh_dc.reshape(-1), np.sqrt(spread.sensitivity.opacity).repeat(3) + 1e-30
-    low, high = (
-        np.quantile(values, [0.001, 0.999], weights=weights, method="inverted_cdf")
-        + np.array([-0.1, 0.1]) / SH_C0
-    )
+    shown = np.quantile(values, [0.001, 0.999], weights=weights, method="inverted_cdf")
+    low, high = shown + np.array([-0.1, 0.1]) / SH_C0
     even = np.linspace(low, high, 256 - 2 * _TAIL_LEVELS)
     step = even[1] - even[0]
     below, above = (
@@ -204,11 +197,3 @@ def _labelled(records: np.ndarray, labels: np.ndarray, model: SogModel) -> np.nd
     if not model.sh_degree:
         return records
     return np.hstack([records, (labels.astype("<u4") | 0xFF000000).view(np.uint8).reshape(-1, 1, 4)])
-
-
-def _narrow_shape(count: int) -> tuple[int, int]:
-    """WebP changes its codes by square tiles. In a narrow image few of those straddle two classes."""
-    width = min(
-        max(_NARROWEST, 4 * math.ceil(count / _SAFE_HEIGHT / 4)), 4 * max(1, math.ceil(math.sqrt(count) / 4))
-    )
-    return 4 * max(1, math.ceil(count / width / 4)), width

@@ -16,7 +16,7 @@ from splatpack.formats.losses import Losses
 from splatpack.formats.spz_packing import Part
 from splatpack.formats.spz_range import bits_that_reach, choose_fractional_bits, pull_in
 from splatpack.formats.spz_values import unpack_streams
-from splatpack.formats.spz_writer import axes_turn, check_container, write_streams
+from splatpack.formats.spz_writer import axes_turn, check_container, losses_of, write_streams
 from splatpack.kernels.appearance import LOG_SCALE_RANGE
 from splatpack.kernels.checks import check_range
 from splatpack.kernels.directions import cell_centres
@@ -204,8 +204,7 @@ def start(
     axes = check_container(source, version, axes, effort)
     if fractional_bits is not None:
         check_range("fractional_bits", fractional_bits, 1, _MOST_BITS)
-    degree = 3 if sh_degree is None else sh_degree
-    losses = Losses(source, "SPZ", max_degree=degree, modes=("antialiased",), keeps=("axes",) if axes else ())
+    losses = losses_of(source, axes, 3 if sh_degree is None else sh_degree)
     sample = survey(source, losses).sample
     usual, _ = choose_fractional_bits(sample.positions, sample.log_scales, losses, fractional_bits)
     reaching = bits_that_reach(losses.reach)

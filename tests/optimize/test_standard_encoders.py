@@ -1,6 +1,7 @@
 """The SPZ, SOG and compressed PLY encoders."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,23 +10,19 @@ import splatpack
 from splatpack.codec.sensitivity import COLOUR, Sensitivity
 from splatpack.errors import LimitError, OptionError
 from splatpack.optimize.encoder import Measured
-from splatpack.render.metrics import mse
-from splatpack.render.renderer import Renderer
 from splatpack.runtime.outputs import Output
 from splatpack.scene import Metadata
 from tests.interop.agreement import Tolerance, assert_same
 from tests.optimize.standard import PRICE, changed, fitted, measured, written
 from tests.pipeline.small_regions import SHRUNK
-from tests.support import random_splats, run_cli, same_splats
+from tests.support import random_splats, rendered_psnr, run_cli, same_splats
 
 NAMES = ["a.spz", "a.sog", "a.compressed.ply"]
 CAMERAS = splatpack.demo_cameras(4, (160, 120))
 LOOSE = Tolerance(position=0.002, log_scale=0.1, alpha=0.05, colour=0.2)
 
 
-def psnr(source, decoded):
-    first, second = Renderer(source), Renderer(decoded)
-    return -10 * np.log10(np.mean([mse(first.render(view), second.render(view)) for view in CAMERAS]))
+psnr = partial(rendered_psnr, cameras=CAMERAS)
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,7 @@ from typing import Any
 import numpy as np
 
 from splatpack.kernels.levels import nearest_level
-from splatpack.kernels.simd import (
-    LANES,
-    broadcast,
-    fused_helper,
-    fused_kernel,
-    lane,
-    load,
-    minimum,
-    where,
-)
+from splatpack.kernels.simd import LANES, broadcast, fused_helper, fused_kernel, lane, load, minimum, where
 
 MATCH_BITS = 5.0
 """What a zstd match costs beyond the logarithm of its distance."""
@@ -34,14 +25,12 @@ def code_lengths(symbols: np.ndarray) -> np.ndarray:
     return np.maximum(bits, 0.7).astype(np.float32)
 
 
-def choose_levels(
-    targets: np.ndarray, weights: np.ndarray, levels: np.ndarray, step: float, anchor: float = 0.0
-) -> np.ndarray:
+def choose_levels(targets: np.ndarray, weights: np.ndarray, levels: np.ndarray, step: float) -> np.ndarray:
     """Indices into up to 256 ascending `levels` for the values of one class, of least error plus bits.
 
-    Entropy-constrained quantisation (Chou, Lookabaugh and Gray, 1989), from a ladder through `anchor`.
+    Entropy-constrained quantisation (Chou, Lookabaugh and Gray, 1989), from multiples of `step`.
     """
-    chosen = nearest_level(anchor + step * np.rint((targets - anchor) / step), levels)
+    chosen = nearest_level(step * np.rint(targets / step), levels)
     inputs = _kernel_inputs(targets, weights, levels)
     for _ in range(_ROUNDS):
         _choose_levels(*inputs, code_lengths(chosen), chosen)
@@ -74,20 +63,13 @@ def choose_repeats(rows: np.ndarray, values: np.ndarray, words: np.ndarray) -> n
     `words` are (n, width) bytes, which stand for (n, 4) `values`. A word's error is the sum of the squared
     products of its values with a splat's (3, 4) `rows`. zstd stores a repeat as its distance.
     """
-    own = np.square(np.einsum("nkd,nd->nk", rows, values)).sum(axis=1) + code_lengths(words)[words].sum(
-        axis=1
-    )
+    errors = np.square(np.einsum("nkd,nd->nk", rows, values)).sum(axis=1)
+    own = errors + code_lengths(words)[words].sum(axis=1)
     bits = np.log2(words.shape[1] * np.arange(_WINDOW, 0, -1.0)) + MATCH_BITS
     history = np.full((4, _WINDOW + len(words)), np.nan, np.float32)
     history[:, _WINDOW:] = values.T
     taken = np.arange(len(words))
-    _choose_repeats(
-        np.ascontiguousarray(rows, np.float32),
-        own.astype(np.float32),
-        bits.astype(np.float32),
-        history,
-        taken,
-    )
+    _choose_repeats(*(np.ascontiguousarray(a, np.float32) for a in (rows, own, bits)), history, taken)
     return taken
 
 
@@ -97,7 +79,7 @@ def _kernel_inputs(targets: np.ndarray, weights: np.ndarray, levels: np.ndarray)
 
 
 @fused_helper
-def winner(least: Any, best: Any) -> tuple[float, int]:
+def winner(least: Any, best: Any) -> tuple[Any, Any]:
     """The least cost in any lane, and its place, where `best` holds the place of each lane's first lane."""
     cost, place = lane(least, 0), lane(best, 0)
     for n in range(1, LANES):
@@ -128,7 +110,7 @@ def _choose_changes(targets: Any, weights: Any, levels: Any, bits: Any, guide: A
     offset = 0
     for n in range(len(targets)):
         chosen[n] = _best_level(targets[n], weights[n], levels, bits, 256 - ((guide[n] + offset) & 255))
-        offset = np.int64(chosen[n]) - np.int64(guide[n])
+        offset = int(np.int64(chosen[n]) - np.int64(guide[n]))
 
 
 @fused_kernel

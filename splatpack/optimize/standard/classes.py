@@ -43,7 +43,7 @@ def classify(
     count = min(max(len(points) // _ROWS_PER_CLASS, _FEWEST_CLASSES), _MOST_CLASSES)
     ranked = np.argsort(np.log(sample).sum(axis=1), kind="stable")
     seeds = sample[ranked[((np.arange(count) + 0.5) / count * len(sample)).astype(int)], :-1]
-    steps, sizes = np.maximum(best_steps(seeds), 1), np.ones(count)
+    steps, sizes = np.maximum(best_steps(seeds), 1), np.ones(count, int)
     for rounds_left in reversed(range(_ROUNDS)):
         _, labels, sizes = np.unique(_cheapest(sample, steps, sizes), return_inverse=True, return_counts=True)
         means = np.stack([np.bincount(labels, column) / sizes for column in sample.T[:-1]], 1)

@@ -15,6 +15,7 @@ from splatpack.codec.adaptive.goals import (
     SHAPE_GAIN,
 )
 from splatpack.codec.adaptive.layout import MIDDLE_FLOOR, THIN_FLOOR
+from splatpack.kernels.quaternions import multiply
 from splatpack.kernels.rotation import normalize_rotations
 from splatpack.optimize.encoder import Measured
 
@@ -111,20 +112,6 @@ def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
         along(scale_weights),
         alpha_weights * ALPHA_GAIN,
         along(pulls) * (not sensitivity.settled),
-    )
-
-
-def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Products of (..., 4) quaternions."""
-    (w, x, y, z), (p, q, r, s) = np.moveaxis(a, -1, 0), np.moveaxis(b, -1, 0)
-    return np.stack(
-        [
-            w * p - x * q - y * r - z * s,
-            w * q + x * p + y * s - z * r,
-            w * r - x * s + y * p + z * q,
-            w * s + x * r - y * q + z * p,
-        ],
-        -1,
     )
 
 

@@ -50,10 +50,8 @@ def terms_of(region: Measured, rows: np.ndarray, price: float) -> tuple[np.ndarr
     k = splats.sh_rest.shape[2]
     upper = np.triu_indices(k + 1)
     cells = np.ascontiguousarray(cell_products(splats.sh_degree)[:, upper[0], upper[1]], np.float32)
-    terms, means = (
-        np.empty((len(rows), k * (k + 7) // 2 + 2), np.float32),
-        np.empty((len(rows), k), np.float32),
-    )
+    terms = np.empty((len(rows), k * (k + 7) // 2 + 2), np.float32)
+    means = np.empty((len(rows), k), np.float32)
 
     def fill(start: int, stop: int) -> None:
         own = rows[start:stop]
@@ -61,15 +59,8 @@ def terms_of(region: Measured, rows: np.ndarray, price: float) -> tuple[np.ndarr
         shares += EVERYWHERE * shares.mean(axis=1, keepdims=True)
         weights = (in_bits(sensitivity.colour[own], price) * _GAIN).clip(1e-9, 1e15).astype(np.float32)
         sh = splats.sh_rest[own].clip(-_LARGEST, _LARGEST)
-        _fill_terms(
-            shares,
-            cells,
-            sh,
-            weights,
-            np.empty(cells.shape[1], np.float32),
-            terms[start:stop],
-            means[start:stop],
-        )
+        moments = np.empty(cells.shape[1], np.float32)
+        _fill_terms(shares, cells, sh, weights, moments, terms[start:stop], means[start:stop])
 
     split_rows(fill, len(rows), _GRAIN)
     return terms, means
@@ -108,16 +99,8 @@ def round_freely(terms: np.ndarray, values: np.ndarray, ladder: Ladder) -> np.nd
     """(n, 3, k) bytes of least error near `values`, for a format in which all bytes cost the same."""
     matrices, slopes = _unpacked(terms, values.shape[2])
     numbers, spare = values / np.float64(ladder.unit), np.empty(len(terms))
-    _descend(
-        matrices * ladder.unit**2,
-        slopes * ladder.unit,
-        np.ones(len(terms)),
-        np.zeros(256),
-        False,
-        2,
-        numbers,
-        spare,
-    )
+    steps, costs = np.ones(len(terms)), np.zeros(256)
+    _descend(matrices * ladder.unit**2, slopes * ladder.unit, steps, costs, False, 2, numbers, spare)
     return (numbers + 128).astype(np.uint8)
 
 
@@ -188,9 +171,8 @@ def _descend(
                 red, green, blue = red / curve / step, green / curve / step, blue / curve / step
                 weight, least, best = curve * step * step, np.inf, (0, 0, 0)
                 for candidate in range(3):
-                    g = int(min(max(math.floor(green) + candidate, -128 // step), 127 // step)) * (
-                        candidate < 2
-                    )
+                    g = int(min(max(math.floor(green) + candidate, -128 // step), 127 // step))
+                    g *= candidate < 2
                     r, red_cost = _cheapest(red, weight, step, g * from_green, costs)
                     b, blue_cost = _cheapest(blue, weight, step, g * from_green, costs)
                     cost = weight * (g - green) ** 2 + costs[abs(g)] + red_cost + blue_cost

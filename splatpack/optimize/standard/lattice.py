@@ -6,16 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from splatpack.kernels.simd import (
-    LANES,
-    broadcast,
-    fused_kernel,
-    load,
-    minimum,
-    store,
-    where,
-)
-from splatpack.optimize.standard.goals import Goals, multiply
+from splatpack.kernels.quaternions import multiply, rotation_matrices
+from splatpack.kernels.simd import LANES, broadcast, fused_kernel, load, minimum, store, where
+from splatpack.optimize.standard.goals import Goals
 from splatpack.runtime.threads import split_rows
 
 SLIDE, _EVEN_SHIFT = 0.1, 0.3
@@ -50,14 +43,9 @@ def snap_positions(goals: Goals, exact: np.ndarray, cell_sizes: np.ndarray) -> n
 
     A slide along a splat hardly shows, so a farther point in its plane often beats the nearest.
     """
-    w, x, y, z = goals.rotations.T
-    axes = [
-        [0.5 - y * y - z * z, x * y + w * z, x * z - w * y],
-        [x * y - w * z, 0.5 - x * x - z * z, y * z + w * x],
-        [x * z + w * y, y * z - w * x, 0.5 - x * x - y * y],
-    ]
+    axes = rotation_matrices(goals.rotations).T
     weights = goals.shift_weights + SLIDE * goals.shift_weights.mean(axis=1, keepdims=True)
-    return _snap(exact, np.array(axes) * np.sqrt(weights.T)[:, None] * cell_sizes.T, _AROUND)
+    return _snap(exact, axes * np.sqrt(weights.T)[:, None] * cell_sizes.T, _AROUND)
 
 
 def snap_rotations(goals: Goals, steps: np.ndarray, parts: Parts) -> np.ndarray:

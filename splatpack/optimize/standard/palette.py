@@ -237,5 +237,5 @@ def _prefer_recent(terms: Any, products: Any, recent: int, near: float, labels: 
                 cost += terms[n, j] * products[label, j]
             bits = products[label, width] if back == 0 else 1.0 if back == 1 else np.log2(back) + near
             if cost + bits < least:
-                best, least = label, cost + bits
+                best, least = label, float(cost + bits)
         labels[n] = best

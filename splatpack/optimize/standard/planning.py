@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from splatpack.formats import sog_fit
 from splatpack.formats.losses import Losses, clipped_notes
 from splatpack.optimize.encoder import Measured
 from splatpack.optimize.standard.goals import Goals, goals_of, worth_keeping
-from splatpack.runtime.progress import task
 from splatpack.scene import Splats
 from splatpack.source import Source
 
@@ -33,17 +32,11 @@ def survey(source: Source, losses: Losses) -> sog_fit.Survey:
     Refuses a scene whose detail the format cannot hold. Leaves the count of unusable rows to the pipeline.
     """
 
-    def bare(block: Splats) -> tuple[Splats, int]:
+    def bare(block: Splats) -> tuple[Splats, None]:
         cleaned = losses.clean(block)
-        return cleaned.replace(sh_rest=cleaned.sh_rest[:, :, :0]), len(block)
+        return cleaned.replace(sh_rest=cleaned.sh_rest[:, :, :0]), None
 
-    def blocks() -> Iterator[tuple[Splats, None]]:
-        for block, count in source.map(bare):
-            yield block, None
-            advance(count)
-
-    with task("Surveying", source.header.count) as advance:
-        scene = sog_fit.survey(blocks(), source.header.count, Splats.empty())
+    scene = sog_fit.survey(source.tracked_map("Surveying", bare), source.header.count, Splats.empty())
     losses.dropped = 0
     rows = np.arange(0, len(scene.sample), len(scene.sample) // _SURVEY_ROWS + 1)
     return replace(scene, sample=scene.sample[rows], weights=scene.weights[rows])
