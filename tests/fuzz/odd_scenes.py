@@ -26,7 +26,7 @@ def odd_scene(rng):
         chosen = array[rows, rng.choice([slice(column, column + 1), slice(None)])]
         with np.errstate(all="ignore"):
             chosen[...] = rng.choice([value, value, chosen * value, chosen + value])
-    origin = (rng.choice([1e5, 1e20, 1e300]) * (rng.random() < 0.1), 0.0, 0.0)
+    origin = (rng.choice([1e5, 1e20, -1e12]) * (rng.random() < 0.1), 0.0, 0.0)
     mode = rng.choice(["default", "default", "antialiased", "2dgs"])
     flat = scene.log_scales.copy()
     flat[:, 2] = -math.inf if mode == "2dgs" else flat[:, 2]
