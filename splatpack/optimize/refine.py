@@ -32,8 +32,8 @@ _MOST_STEPS, _FEWEST_STEPS, _SPLATS_PER_STEP = 2000, 200, 40
 
 # Errors that removing a splat alone would make, in units of what its bits are worth. One below the first
 # is dropped at once; merging stops at as many splats as reach the second; the last bar is the third.
-_UNSEEN, _SURE, _NEEDED = 0.02, 1.3, 0.55
-_FIT_PRICE = 0.45
+_UNSEEN, _SURE, _NEEDED = 0.015, 0.75, 0.33
+_FIT_PRICE = 0.3
 """Encoders overstate errors, to allow for what they cannot see. The fit sees them, so its price is lower."""
 _USUAL_BITS = 55.0
 _FADING_BITS = 0.6
