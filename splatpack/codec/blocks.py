@@ -24,6 +24,8 @@ from splatpack.source import Header
 
 # Stored files depend on these limits; changing one needs a new format version.
 MAX_BLOCK_SPLATS = 1 << 18
+MAX_RATIO, RATIO_FREE_BYTES = 2048, 1 << 28
+"""Past 256 MiB of splats, a file must be 1/2048 of their size. Real scenes reach about 1/200."""
 _BYTES_PER_SPLAT, _BYTES_PER_EXTRA, _BYTES_PER_BLOCK = 768, 8, 1 << 20
 
 
@@ -53,7 +55,10 @@ def pack_block(columns: Columns | Sequence[Columns], count: int, bounds: Any) ->
     """
     if count > MAX_BLOCK_SPLATS:
         raise LimitError(f"a block holds at most {MAX_BLOCK_SPLATS:,} splats, not {count:,}")
-    schema, sizes, buffers = pack_columns([columns] if isinstance(columns, Mapping) else columns)
+    stages = [columns] if isinstance(columns, Mapping) else columns
+    # Identical splats would pack so well that readers took a large file of them for a bomb.
+    least = count * (_BYTES_PER_SPLAT + _BYTES_PER_EXTRA * sum(map(len, stages))) // MAX_RATIO
+    schema, sizes, buffers = pack_columns(stages, least=least)
     box = tuple(np.reshape(bounds, 6).astype(np.float32).tolist())
     return Block(b"".join([varint(count), *buffers]), count, box, schema, tuple(sizes))
 

@@ -63,10 +63,13 @@ def dtype_code(dtype: np.dtype) -> str:
 
 
 def pack_columns(
-    stages: Sequence[Columns], level: int = DEFAULT_LEVEL
+    stages: Sequence[Columns], level: int = DEFAULT_LEVEL, least: int = 0
 ) -> tuple[Schema, list[int], list[Any]]:
-    """The schema, each column's stored size, and the buffers to write: all lengths, then all data."""
-    schema, lengths, bodies = [], [], []
+    """The schema, each column's stored size, and the buffers to write: all lengths, then all data.
+
+    Columns are left uncompressed where the total would otherwise be under `least` bytes.
+    """
+    schema, plain, bodies = [], [], []
     for columns in stages:
         types = []
         for name, column in columns.items():
@@ -75,10 +78,14 @@ def pack_columns(
             chosen = STORED if isinstance(column, bytes) else getattr(column, "level", level)
             planes = _planes(array)
             frame = _compress(planes, chosen) if chosen != STORED and planes.size else None
-            compressed = frame is not None and len(frame) < planes.size
-            bodies.append(frame if frame and compressed else planes.reshape(-1).data)
-            lengths.append(varint(len(bodies[-1]) << 1 | compressed))
+            plain.append(planes.reshape(-1).data)
+            bodies.append(frame if frame and len(frame) < planes.size else plain[-1])
         schema.append(tuple(types))
+    for n in sorted(range(len(plain)), key=lambda n: len(plain[n])):
+        if sum(map(len, bodies)) >= least:
+            break
+        bodies[n] = plain[n]
+    lengths = [varint(len(body) << 1 | (body is not raw)) for body, raw in zip(bodies, plain, strict=True)]
     return tuple(schema), [len(body) for body in bodies], [*lengths, *bodies]
 
 

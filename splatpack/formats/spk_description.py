@@ -10,9 +10,10 @@ from typing import Any, get_args
 
 import numpy as np
 
+from splatpack.codec.blocks import MAX_RATIO, RATIO_FREE_BYTES
 from splatpack.codec.columns import DTYPES, ColumnType, Schema, dtype_code, pack_columns, unpack_columns
 from splatpack.errors import LimitError, OptionError
-from splatpack.formats.spk_layout import MAX_DESCRIPTION_BYTES, MAX_RATIO, RATIO_FREE_BYTES
+from splatpack.formats.spk_layout import MAX_DESCRIPTION_BYTES
 from splatpack.scene import ATTRIBUTES, SH_COEFFICIENTS, Metadata, RenderMode
 
 _MAX_NESTING = 32

@@ -21,8 +21,6 @@ RECORD_OVERHEAD = RECORD_HEAD.size + CHECKSUM.size
 MAX_DESCRIPTION_BYTES = 16 << 20
 MAX_TABLE_BYTES = 128 << 20
 MAX_RECORD_BYTES = 1 << 30
-MAX_RATIO, RATIO_FREE_BYTES = 2048, 1 << 28
-"""Past 256 MiB of splats, a file must be 1/2048 of their size. Real scenes reach about 1/200."""
 
 PAGE_HEAD = struct.Struct("<QQ")
 """The offsets of the next index page (0 if none) and of this page's first block."""

@@ -28,6 +28,7 @@ def repeated_block(blocks, splats, tree=None):
 
 @pytest.mark.parametrize("options", [{}, {"partial": True}, {"partial": True, "box": (-1, -1, -1, 1, 1, 1)}])
 def test_a_spk_of_like_blocks_is_neither_written_nor_read(monkeypatch, options):
+    monkeypatch.setattr("splatpack.codec.blocks.MAX_RATIO", 1 << 40)
     with pytest.raises(LimitError, match="bomb"):
         repeated_block(100, 1 << 14)
     with monkeypatch.context() as patch:
@@ -35,6 +36,14 @@ def test_a_spk_of_like_blocks_is_neither_written_nor_read(monkeypatch, options):
         bomb = repeated_block(100, 1 << 14)
     with pytest.raises(FormatError, match=r"1,638,400 splats in .* a decompression bomb"):
         splatpack.open(bomb, **options)
+
+
+@pytest.mark.parametrize("preset", ["lossless", "half", "chunked"])
+def test_any_number_of_identical_splats_can_be_stored(monkeypatch, preset):
+    monkeypatch.setattr("splatpack.formats.spk_description.RATIO_FREE_BYTES", 0)
+    scene, file = random_splats(1, 4)[np.zeros(40_000, int)], io.BytesIO()
+    splatpack.write(file, scene, "spk", preset=preset)
+    np.testing.assert_allclose(splatpack.read(io.BytesIO(file.getvalue())).positions, scene.positions)
 
 
 def test_a_tree_that_is_one_long_chain_is_refused():
