@@ -2,15 +2,14 @@
 
 from functools import partial
 
-import numpy as np
-
 import splatpack
+from benchmarks._quality import PEER_POINTS, bytes_at
 from benchmarks.harness import PLUSH, SMALL, Figure, Race, row
 
 _PEERS = {
-    "spk": ("the reference SOG, palette 4,096", 3_080_964, 39.54, 4.5),
-    "spz": ("splat-transform", 4_993_992, 36.09, 4.5),
-    "sog": ("the reference SOG, palette 4,096", 3_080_964, 39.54, 2.5),
+    "spk": ("the reference SOG, palette 4,096", *PEER_POINTS["plush"]["SOG 4,096"], 4.5),
+    "spz": ("splat-transform", *PEER_POINTS["plush"]["SPZ"], 4.5),
+    "sog": ("the reference SOG, palette 4,096", *PEER_POINTS["plush"]["SOG 4,096"], 2.5),
 }
 """The peer, its bytes and dB on plush by the shared `peers.py`, and the least ratio that is asked of us."""
 _STRIDE_DB = 2.0
@@ -30,9 +29,7 @@ def _bytes_at(psnr, point):
     while len(points) < 5 and len({found >= psnr for found, _ in points}) < 2:
         points.append(point(quality=quality))
         quality += -_STRIDE_DB if points[-1][0] >= psnr else _STRIDE_DB
-    found, sizes = np.transpose(sorted(points))
-    facts = {f"{size:,} bytes": f"{found:.2f} dB" for found, size in points}
-    return np.exp(np.interp(psnr, found, np.log(sizes), right=np.inf)), facts
+    return bytes_at(psnr, points)
 
 
 def _beside_peer(ending, bench):

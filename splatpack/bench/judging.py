@@ -12,7 +12,7 @@ from PIL import Image
 
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
-from splatpack.pipeline.compare import judging_views, score
+from splatpack.pipeline.compare import LEAST_COVERAGE, judging_views, score
 from splatpack.pipeline.comparison import Score
 from splatpack.pipeline.excerpt import held_if_small
 from splatpack.render.camera import Camera
@@ -47,7 +47,7 @@ class Judge:
                 np.save(folder / f"view{number}.npy", canvas.image)
                 details.append(float(np.abs(np.diff(canvas.image[::4], axis=1)).mean()))
                 seen = max(seen, 1 - float(canvas.transmittance.min()))
-        if seen < 1e-3:
+        if seen < LEAST_COVERAGE:
             raise OptionError(f"{name}: the cameras see none of it, so that no loss would show")
         self._shown = int(np.argmax(details))
         self.picture = _webp(np.load(folder / f"view{self._shown}.npy"))

@@ -13,6 +13,7 @@ from splatpack.bench.keys import file_key, fingerprint
 from splatpack.edit.sources import MappedSource
 from splatpack.errors import OptionError
 from splatpack.formats.registry import split_ending, write_source
+from splatpack.pipeline.compare import picked_evenly
 from splatpack.pipeline.scenes import Scene, as_source, locate
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import as_cameras
@@ -31,9 +32,7 @@ class Subject:
 
     def with_views(self, views: int | None) -> Subject:
         """With at most `views` of the cameras, picked evenly."""
-        if not self.cameras or not views or views >= len(self.cameras):
-            return self
-        return replace(self, cameras=[self.cameras[n * len(self.cameras) // views] for n in range(views)])
+        return replace(self, cameras=self.cameras and picked_evenly(self.cameras, views))
 
     def seen_views(self) -> int:
         """How many of the cameras that judge are also training cameras."""

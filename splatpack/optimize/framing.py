@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from splatpack.kernels.directions import unit
+from splatpack.kernels.quaternions import rotation_matrices
 from splatpack.optimize.views import generate_views, up_axis
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
@@ -102,14 +103,12 @@ def _upright(cameras: Sequence[Camera]) -> np.ndarray:
 
 def _floor_normal(rows: np.ndarray, guess: np.ndarray) -> np.ndarray:
     """The way that many flat splats face, if it is near the guess: reconstructions are seldom level."""
-    from scipy.spatial.transform import Rotation
-
     log_scales = rows[:, LOG_SCALE : LOG_SCALE + 3]
     thinnest, middle, _ = np.sort(log_scales, axis=1).T
     rows, log_scales = rows[middle - thinnest > 1], log_scales[middle - thinnest > 1]
     if len(rows) < 100:
         return guess
-    axes = Rotation.from_quat(np.roll(rows[:, ROTATION : ROTATION + 4], -1, axis=1)).as_matrix()
+    axes = rotation_matrices(unit(rows[:, ROTATION : ROTATION + 4]))
     normals = axes[np.arange(len(rows)), :, log_scales.argmin(1)]
     normals *= np.where(normals @ guess < 0, -1, 1)[:, None]
     areas = np.exp(log_scales.sum(1) - log_scales.min(1)) / (1 + np.exp(-rows[:, OPACITY]))

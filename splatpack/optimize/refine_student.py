@@ -91,10 +91,8 @@ class Student:
 
     def scene(self) -> Splats:
         """A copy of the splats as they stand."""
-        rows, cuts = (
-            self._table.rows[: len(self.start)].copy(),
-            [LOG_SCALE, ROTATION, OPACITY, SH_DC, SH_DC + 3],
-        )
+        rows = self._table.rows[: len(self.start)].copy()
+        cuts = LOG_SCALE, ROTATION, OPACITY, SH_DC, SH_DC + 3
         positions, log_scales, rotations, logits, sh_dc, _ = np.split(rows, cuts, axis=1)
         log_scales[np.isneginf(self.start.log_scales)] = -np.inf
         sh_rest = self._table.sh_rest[self._table.order]
@@ -124,10 +122,8 @@ class Student:
         def rate(fisher: np.ndarray, share: float, most: Any) -> np.ndarray:
             return np.minimum(share * np.sqrt(usual) / np.sqrt(fisher + 1e-36), most)
 
-        scales, widths = (
-            np.exp(self.start.log_scales.clip(max=40)),
-            np.exp(log_widths(self.start).clip(max=40)),
-        )
+        scales = np.exp(self.start.log_scales.clip(max=40))
+        widths = np.exp(log_widths(self.start).clip(max=40))
         if not self._geometry_held:
             sizes = np.maximum(scales, 0.3 * widths[:, None])
             rates[:, D_POSITION:D_LOG_SCALE] = rate(sensitivity.shifts, _SHIFT[0], _SHIFT[1] * sizes)

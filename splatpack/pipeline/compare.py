@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -32,12 +32,14 @@ from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 from splatpack.source import Source
 
+T = TypeVar("T")
+
 GENERATED_VIEWS = 24
 _VIEW_SEED = 1000
 """Not a seed that the encoder optimises or checks with."""
 _MATCHED_SPLATS = 1 << 15
 _CUBES = 4
-_LEAST_COVERAGE = 1e-3
+LEAST_COVERAGE = 1e-3
 
 
 def compare(
@@ -80,7 +82,7 @@ def compare(
             for shot, pictures, coverage in _pictures(first, second, shots, near):
                 tally.add(shot, pictures, coverage)
                 advance(1)
-        if cameras is not None and first.header.count and tally.coverage < _LEAST_COVERAGE:
+        if cameras is not None and first.header.count and tally.coverage < LEAST_COVERAGE:
             raise OptionError(f"{opened_a.name}: the cameras see none of it; are they from another scene?")
         for source in (opened_a, opened_b):
             notes += [f"{source.name}: {text}" for text in source.header.notes]
@@ -125,8 +127,13 @@ def _given_shots(cameras: list[Camera], photos: Any, views: int | None, notes: l
         shots = [_Shot(*pair) for pair in match_photos(photos, cameras)]
         if missing := len(cameras) - len(shots):
             notes.append(f"{missing} of {len(cameras)} cameras have no photo in {photos}, and are left out.")
-    count = min(views or len(shots), len(shots))
-    return [shots[n * len(shots) // count] for n in range(count)]
+    return picked_evenly(shots, views)
+
+
+def picked_evenly(items: list[T], most: int | None) -> list[T]:
+    """At most `most` of `items`, at even steps from the first; all of them for None."""
+    count = min(most or len(items), len(items))
+    return [items[n * len(items) // count] for n in range(count)]
 
 
 def _finished(

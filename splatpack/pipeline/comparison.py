@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import math
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -12,7 +11,7 @@ import numpy as np
 from splatpack.render.images import ERROR_RANGE, encode_image, error_image
 from splatpack.render.matching import AttributeErrors
 from splatpack.render.metrics import psnr_from_mse
-from splatpack.runtime.report import Report, Table
+from splatpack.runtime.report import Report, Table, data_url
 
 _ATTRIBUTE_LABELS = {
     "position": "position (scene units)",
@@ -104,7 +103,7 @@ class Comparison(Report):
 
     def _repr_html_(self) -> str:
         panels = [*self.worst_images, error_image(*self.worst_images)]
-        sources = [base64.b64encode(encode_image(panel, "jpeg")).decode() for panel in panels]
-        images = "".join(f'<img style="width:33%" src="data:image/jpeg;base64,{data}">' for data in sources)
+        urls = [data_url(encode_image(panel, "jpeg"), "image/jpeg") for panel in panels]
+        images = "".join(f'<img style="width:33%" src="{url}">' for url in urls)
         caption = f"The worst view: A, B, and their difference, which is white at {ERROR_RANGE}."
         return f'{super()._repr_html_()}<div style="display:flex;gap:0.5%">{images}</div><p>{caption}</p>'

@@ -56,8 +56,7 @@ def _fitted(camera: Camera, path: Path) -> Camera:
             width, height = image.size
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise FormatError(f"{path}: cannot be read as an image") from error
-    if abs(height - width * camera.height / camera.width) > 1.5 * max(
-        1, width / camera.width, height / width
-    ):
+    rounding = 1.5 * max(1, width / camera.width, height / width)
+    if abs(height - width * camera.height / camera.width) > rounding:
         raise FormatError(f"{path}: is {width}x{height}, but its camera is {camera.width}x{camera.height}")
     return camera.resized(width, height)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from splatpack.errors import LimitError, OptionError
-from splatpack.pipeline.excerpt import Excerpt, held_if_small
+from splatpack.pipeline.excerpt import held_if_small, subject_of
 from splatpack.pipeline.scenes import Scene, as_source
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
@@ -85,9 +85,8 @@ def draw(
     or with a `framing` that moves it, circles what the cameras look at or what seems to be the subject.
     """
     name, framing = locations.file_name(output), framing or Framing()
-    format = _FORMATS.get(
-        posixpath.splitext(name)[1].lower(), "" if locations.location_path(output) else "png"
-    )
+    ending = posixpath.splitext(name)[1].lower()
+    format = _FORMATS.get(ending, "" if locations.location_path(output) else "png")
     frames = _frame_count(name, format, frames, view)
     if transparent and (format == "jpeg" or background is not None):
         raise OptionError(f"{name}: a transparent picture is a .png or .webp, and has no background")
@@ -97,7 +96,7 @@ def draw(
         raise OptionError("--view picks one of --cameras as it is, for a still picture")
     with as_source(scene) as opened, Output(output, force, [opened.name]) as written:
         source = held_if_small(opened)
-        subject = Excerpt.choose(source, 1).read(source)
+        subject = subject_of(source)
         if given and not moved:
             path = [_pick(given, view)]
             path = [_reframed(path[0], *framing.size)] if framing.size else path
@@ -106,7 +105,7 @@ def draw(
         near = default_near(subject.positions)
         del subject
         if transparent or background is not None:
-            path = [camera.replace(background=background or 0) for camera in path]
+            path = [camera.replace(background=0 if transparent else background) for camera in path]
         width, height = path[0].width, path[0].height
         if format == "webp" and (
             max(width, height) > _MAX_WEBP_SIDE or 8 * frames * width * height > working_memory()

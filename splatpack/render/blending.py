@@ -211,12 +211,8 @@ def accumulate_moments(
             store(state, cell * _CELL, (zero, zero, zero, zero, zero))
         for y in range(min(TILE, height - top)):
             for x in range(min(TILE, width - left)):
-                at, line, column, total = (
-                    pixel_place(x, y),
-                    np.uint64(top + y),
-                    np.uint64(left + x),
-                    np.float32(0),
-                )
+                at, line, column = pixel_place(x, y), np.uint64(top + y), np.uint64(left + x)
+                total = np.float32(0)
                 if len(d_transmittance):
                     total = d_transmittance[line, column] * transmittance[line, column]
                 for channel in range(3):

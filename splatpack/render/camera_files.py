@@ -38,7 +38,7 @@ def load_cameras(location: Location) -> list[Camera]:
     """Every camera in a JSON file, a COLMAP model, or a folder that holds one. Raises `FormatError`."""
     path = locations.location_path(location)
     if path is not None and locations.is_folder(path):
-        if (found := find_cameras(path)) is None:
+        if (found := _camera_file(path)) is None:
             raise FormatError(f"{path}: holds no cameras.json, transforms.json or COLMAP model")
         location = path = found
     stem, ending = posixpath.splitext(posixpath.basename(locations.file_name(location).replace("\\", "/")))
@@ -57,7 +57,7 @@ def load_cameras(location: Location) -> list[Camera]:
     return cameras
 
 
-def find_cameras(folder: str) -> str | None:
+def _camera_file(folder: str) -> str | None:
     """The file in a trainer's output or a dataset that holds its training cameras, if there is one."""
     return next(filter(locations.location_exists, (locations.join(folder, n) for n in _SEARCH_ORDER)), None)
 

@@ -50,15 +50,8 @@ from splatpack.render.table import OPACITY, ROTATION, ROTATION_LENGTH
 from splatpack.scene import SH_C0
 
 # Columns of a row of local gradients.
-D_POSITION, D_LOG_SCALE, D_TURN, D_LOG_ALPHA, D_COLOUR, WEIGHT_SUM, SQUARED_WEIGHT_SUM = (
-    0,
-    3,
-    6,
-    9,
-    10,
-    13,
-    14,
-)
+D_POSITION, D_LOG_SCALE, D_TURN, D_LOG_ALPHA, D_COLOUR = 0, 3, 6, 9, 10
+WEIGHT_SUM, SQUARED_WEIGHT_SUM = 13, 14
 
 _DIRECTION_STEP = 1 / 256
 

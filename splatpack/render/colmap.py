@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from splatpack.kernels.quaternions import rotation_matrices
 from splatpack.render.camera import MAX_CAMERAS, Camera
 from splatpack.runtime.inputs import InputFile
 
@@ -43,17 +44,11 @@ def read_model(lens_file: InputFile, pose_file: InputFile, binary: bool) -> list
         if len(cameras) == MAX_CAMERAS:
             raise pose_file.error(f"lists more than the limit of {MAX_CAMERAS:,} images")
         try:
-            to_world = _rotation_matrix(np.array(pose[:4])).T
+            to_world = rotation_matrices(np.array(pose[:4]) / np.linalg.norm(pose[:4])).T
             cameras.append(Camera(-to_world @ pose[4:], to_world, name=name, **lenses[lens]))
         except ValueError as error:
             raise pose_file.error(f"image {name!r}: {error}") from error
     return sorted(cameras, key=lambda camera: camera.name)
-
-
-def _rotation_matrix(quaternion: np.ndarray) -> np.ndarray:
-    w, vector = quaternion[0], quaternion[1:]
-    cross = np.cross(np.eye(3), vector)
-    return np.eye(3) + 2 * (w * cross + cross @ cross) / (quaternion @ quaternion)
 
 
 def _lens(model: str, width: int, height: int, values: Sequence[float]) -> dict[str, Any]:

@@ -120,13 +120,9 @@ class Frame:
         rows, table_rows = self._moments(d_image, d_transmittance), self.table_rows
 
         def convert(start: int, stop: int) -> None:
-            splats = (
-                self._table.rows,
-                table_rows[start:stop],
-                self.projection.rows,
-                self.drawn_rows[start:stop],
-            )
-            chain_rule.to_local_gradients(*splats, self.view, rows[start:])
+            splats = self._table.rows, table_rows[start:stop]
+            projected = self.projection.rows, self.drawn_rows[start:stop]
+            chain_rule.to_local_gradients(*splats, *projected, self.view, rows[start:])
 
         split_rows(convert, len(table_rows), _GRAIN)
         return rows

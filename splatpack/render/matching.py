@@ -7,6 +7,9 @@ from itertools import permutations
 
 import numpy as np
 
+from splatpack.kernels.appearance import sigmoid
+from splatpack.kernels.directions import unit
+from splatpack.kernels.quaternions import rotation_matrices
 from splatpack.kernels.rows import finite_rows
 from splatpack.runtime.resources import thread_count
 from splatpack.scene import SH_C0, Splats
@@ -64,7 +67,7 @@ def attribute_errors(source: Splats, decoded: Splats, limit: int | None = None) 
     in_order = len(source) == len(decoded) and _same_order(source.positions, rows, b.positions + shift)
     a = source[rows if in_order else _match(source, b, shift)]
 
-    relative = _axes(a.rotations).transpose(0, 2, 1) @ _axes(b.rotations)
+    relative = _axes(a).transpose(0, 2, 1) @ _axes(b)
     traces = abs(relative)[:, np.arange(3), _ORDERS].sum(2)
     renamed = np.take_along_axis(_log_scales(b), _ORDERS[traces.argmax(1)], 1)
     sh = np.zeros((len(a), 3, max(a.sh_rest.shape[2], b.sh_rest.shape[2])))
@@ -74,7 +77,7 @@ def attribute_errors(source: Splats, decoded: Splats, limit: int | None = None) 
         np.linalg.norm(b.positions + shift - a.positions, axis=1),
         np.degrees(np.arccos(np.clip((traces.max(1) - 1) / 2, -1, 1))).round(4),
         np.linalg.norm(renamed - _log_scales(a), axis=1) / np.sqrt(3),
-        abs(_alpha(a) - _alpha(b)),
+        abs(sigmoid(a.opacities) - sigmoid(b.opacities)),
         SH_C0 * np.linalg.norm(a.sh_dc.astype(float) - b.sh_dc, axis=1) / np.sqrt(3),
         SH_C0 * np.sqrt(np.einsum("nck,nck->n", sh, sh) / 3),
     )
@@ -107,7 +110,9 @@ def _match(source: Splats, decoded: Splats, shift: np.ndarray) -> np.ndarray:
     distances, rows = tree.query(decoded.positions + shift, count, eps=0.01, workers=thread_count())
 
     def looks(scene: Splats) -> np.ndarray:
-        return np.column_stack([np.sort(_log_scales(scene), axis=1), scene.sh_dc, 4 * _alpha(scene)])
+        return np.column_stack(
+            [np.sort(_log_scales(scene), axis=1), scene.sh_dc, 4 * sigmoid(scene.opacities)]
+        )
 
     unlike = np.square(looks(source)[rows] - looks(decoded)[:, None]).sum(2)
     costs = unlike + 0.1 * np.square(distances / (distances[:, -1:] + 1e-300))
@@ -118,13 +123,5 @@ def _log_scales(scene: Splats) -> np.ndarray:
     return np.maximum(scene.log_scales, _FLAT_LOG_SCALE, dtype=float)
 
 
-def _alpha(scene: Splats) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(scene.opacities.astype(float) / 2)
-
-
-def _axes(quaternions: np.ndarray) -> np.ndarray:
-    from scipy.spatial.transform import Rotation
-
-    xyzw = quaternions[:, [1, 2, 3, 0]].astype(float)
-    xyzw[~xyzw.any(1), 3] = 1
-    return Rotation.from_quat(xyzw).as_matrix()
+def _axes(scene: Splats) -> np.ndarray:
+    return rotation_matrices(unit(scene.rotations.astype(float)))

@@ -165,17 +165,9 @@ def footprint(splats: Any, view: View) -> Any:
     )
     w, x, y, z = splats[ROTATION], splats[ROTATION + 1], splats[ROTATION + 2], splats[ROTATION + 3]
     x2, y2, z2 = x + x, y + y, z + z
-    xx, yy, zz, xy, xz, yz, wx, wy, wz = (
-        x * x2,
-        y * y2,
-        z * z2,
-        x * y2,
-        x * z2,
-        y * z2,
-        w * x2,
-        w * y2,
-        w * z2,
-    )
+    xx, yy, zz = x * x2, y * y2, z * z2
+    xy, xz, yz = x * y2, x * z2, y * z2
+    wx, wy, wz = w * x2, w * y2, w * z2
     a = _screen_axis(view, perspective, splats[LOG_SCALE], 1.0 - yy - zz, xy + wz, xz - wy)
     b = _screen_axis(view, perspective, splats[LOG_SCALE + 1], xy - wz, 1.0 - xx - zz, yz + wx)
     c = _screen_axis(view, perspective, splats[LOG_SCALE + 2], xz + wy, yz - wx, 1.0 - xx - yy)

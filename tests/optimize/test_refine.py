@@ -14,11 +14,11 @@ from splatpack.optimize.refine_adam import RATES, SH_RATE, STATE_ROWS, step_spla
 from splatpack.optimize.refine_student import Student
 from splatpack.optimize.refine_teacher import Teacher
 from splatpack.optimize.views import plan_views
-from splatpack.render import Renderer, mse
+from splatpack.render import Renderer
 from splatpack.render.camera import Camera
 from splatpack.runtime.resources import resources
 from splatpack.scene import SH_C0, Metadata
-from tests.support import random_splats, same_splats
+from tests.support import random_splats, rendered_psnr, same_splats
 
 CAMERAS = splatpack.demo_cameras(12, (128, 96))
 UNSEEN = splatpack.demo_cameras(5, (128, 96), seed=7)
@@ -36,8 +36,7 @@ def scene():
 
 
 def psnr(source, other, cameras=UNSEEN):
-    first, second = Renderer(source), Renderer(other)
-    return -10 * np.log10(np.mean([mse(first.render(view), second.render(view)) for view in cameras]))
+    return rendered_psnr(source, other, cameras)
 
 
 def teacher_of(source, cameras):

@@ -88,3 +88,8 @@ def test_cameras_give_the_subject_up_and_the_arc_that_was_captured():
         [orbit.up, orbit.front, orbit.target], [[0, 0, 1], [1, 0, 0], target], atol=0.15
     )
     assert 40 < np.ptp(orbit.azimuths(16)) < 92
+
+
+def test_the_background_may_be_an_array(folder):
+    splatpack.draw(SCENE, "out.png", CAMERA, background=np.array([1.0, 0, 0]))
+    np.testing.assert_array_equal(Image.open("out.png"), to_bytes(Renderer(SCENE).render(CAMERA, (1, 0, 0))))
