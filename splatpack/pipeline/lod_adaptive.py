@@ -36,6 +36,8 @@ PREVIEW_BYTES = 100_000
 
 _BYTES_PER_SPLAT = 7.0
 """Of a coarse level. About here, a byte buys as much in finer steps as it does in more splats."""
+_BYTES_PER_ROOT_SPLAT, _BLOCK_BYTES = 11.0, 150
+"""The model was fitted to far finer splats, and predicts the root's badly."""
 _LEAST_LEVEL_BYTES = 400
 _DESCRIPTION_AND_INDEX = 3200
 """The most of them that comes before the end of the preview, beyond what its blocks are charged."""
@@ -74,7 +76,9 @@ def compress_adaptive_tree(
         raise LimitError(f"{output.name}: {target.size:,} bytes are too few to hold any of the scene")
     leaf_size = job.once("Sizing", partial(encoder.size, best.result.payloads))
     budgets = _budgets(leaf_size, spk_size(*encoder.head, [], []), target.size)
-    levels = build_levels(job, leaves, [round(budget / _BYTES_PER_SPLAT) for budget in budgets])
+    counts = [round(budget / _BYTES_PER_SPLAT) for budget in budgets[:-1]]
+    counts += [max(1, round((budget - _BLOCK_BYTES) / _BYTES_PER_ROOT_SPLAT)) for budget in budgets[-1:]]
+    levels = build_levels(job, leaves, counts)
     preview = 1 + sum(budget > PREVIEW_BYTES for budget in budgets)
     if preview < len(levels) and count_of(levels[preview]) >= _FEWEST_TO_FIT:
         steps = _REFINING_STEPS if settings.refine else _FITTING_STEPS

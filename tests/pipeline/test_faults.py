@@ -18,12 +18,13 @@ from tests.support import files_in, random_splats, run_cli, same_splats
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
 PROGRAM = """
-import os, resource, sys
+import os, resource, signal, sys
 from unittest.mock import patch
 from splatpack.cli.main import main
 from splatpack.pipeline.store import FolderStore
 from tests.pipeline.small_regions import SHRUNK
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 fault, long_job_bytes = map(int, [sys.argv.pop(1), sys.argv.pop(1)])
 for name, value in (SHRUNK | {"splatpack.pipeline.job._LONG_JOB_BYTES": long_job_bytes}).items():
     patch(name, value).start()

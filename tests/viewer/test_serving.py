@@ -135,7 +135,7 @@ def test_the_opening_view_is_that_of_render_and_takes_up(spk, tmp_path):
 
 def test_a_large_tree_is_framed_from_a_coarse_level(tree_file, monkeypatch):
     monkeypatch.setattr("splatpack.viewer.scenes.WHOLE_SPLATS", 10_000)
-    monkeypatch.setattr("splatpack.viewer.scenes.Excerpt", None)
+    monkeypatch.setattr("splatpack.viewer.scenes.subject_of", None)
     with splatpack.view(tree_file) as viewer:
         target = settings_in(get(viewer.url)[1])["pose"]["target"]
         assert get(viewer.url, "scene.spk")[1] == tree_file.read_bytes()
