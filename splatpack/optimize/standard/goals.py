@@ -23,6 +23,8 @@ _WORTH_BITS = 14.0
 """A splat stays if removing it alone would cost this many bits' worth of error."""
 _HEAVY_BITS = 1e4
 """Past this worth, a move costs more by changing the order of blending than by changing the footprint."""
+_LEAST_SCALE_WEIGHT = 6.0
+"""An axis too thin to show would otherwise take any cheap level, however thick, and blur an edge."""
 _MADE_UP = 0.8
 _EVEN_TURN = 0.1
 _LARGEST_WEIGHT = 1e25
@@ -95,6 +97,7 @@ def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
     widened = _widen_thin_axes(along(log_scales), along(scale_weights))
     for column, values in zip((log_scales, scale_weights), widened, strict=True):
         np.put_along_axis(column, axes, values, 1)
+    scale_weights += _LEAST_SCALE_WEIGHT
     if splats.meta.mode == "2dgs":
         log_scales[:, 2], scale_weights[:, 2], pulls[:, 2] = -_LOG_SCALE_LIMIT, 1 / _LARGEST_WEIGHT, 0
     else:
