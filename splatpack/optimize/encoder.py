@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -43,6 +44,10 @@ Payloads = Callable[[], Iterable[Any]]
 
 class Encoder(ABC):
     """Encodes a scene region by region. It pickles, never changes, and serves any number of threads."""
+
+    def warming_up(self) -> AbstractContextManager[None]:
+        """Held while the scene is measured, so that the encoder's kernels may compile meanwhile."""
+        return nullcontext()
 
     @abstractmethod
     def fitted(self, sample: Sequence[Measured], price: float) -> Self:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self
@@ -12,14 +13,17 @@ import numpy as np
 from splatpack.codec.adaptive.goals import goals_of
 from splatpack.codec.adaptive.stage import AdaptiveStage
 from splatpack.codec.adaptive.training import fit_stage
+from splatpack.codec.adaptive.walk import walk
 from splatpack.codec.blocks import Block
 from splatpack.codec.columns import Columns
+from splatpack.codec.sensitivity import Sensitivity
 from splatpack.codec.stage import Stage
 from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses
 from splatpack.formats.spk_writer import spk_size, write_spk
 from splatpack.optimize.encoder import Encoded, Encoder, Measured, Payloads
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.rehearsal import rehearsing
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 from splatpack.source import Header, Source
@@ -37,6 +41,9 @@ class SpkEncoder(Encoder):
 
     header: Header
     stage: AdaptiveStage | None = None
+
+    def warming_up(self) -> AbstractContextManager[None]:
+        return rehearsing(_rehearse, walk)
 
     def fitted(self, sample: Sequence[Measured], price: float) -> Self:
         runs = [
@@ -98,6 +105,15 @@ def start(source: Source, sh_degree: int | None, recorded: dict[str, Any]) -> tu
 def worth_keeping(region: Measured, price: float) -> np.ndarray:
     """The rows that earn their bits at this price."""
     return np.flatnonzero(region.sensitivity.opacity > _WORTH_BITS * price)
+
+
+def _rehearse() -> None:
+    """Encode one splat, for the kernels that this compiles."""
+    splats = Splats.empty(1)
+    for array in splats.arrays:
+        array.fill(1)
+    region = Measured(splats, Sensitivity(np.ones((1, 16), np.float32), np.empty((1, 0), np.uint8)))
+    SpkEncoder(Header(0, 0)).fitted([region], 1e-3).encode(region, 1e-3)
 
 
 def _split(rows: np.ndarray, most: int) -> list[np.ndarray]:

@@ -64,7 +64,8 @@ def choose_encoding(
     source: Source, job: Job, encoder: Encoder, sh_degree: int, settings: CompressSettings, target: Target
 ) -> Trial[Encoding]:
     """Measure the scene, search for the price, and refine if the settings ask for it."""
-    regions, sample = study_scene(source, job, settings.cameras, sh_degree)
+    with encoder.warming_up():
+        regions, sample = study_scene(source, job, settings.cameras, sh_degree)
     goal = format_size(target.size) if target.size else f"{target.quality:g} dB"
     with task(f"Aiming for {goal}", 0):
         best = find_encoding(job, encoder, regions, sample, target)

@@ -22,6 +22,7 @@ from typing import Any
 from splatpack.runtime.progress import note
 
 _building = threading.RLock()
+_CACHE_FAULTS = OSError, EOFError, pickle.UnpicklingError
 
 
 def _hold_across_fork(acquire: Callable[[], Any], release: Callable[[], Any]) -> None:
@@ -55,6 +56,14 @@ class Kernel:
                 else:
                     self._compiled = self._dispatcher(numba.njit(**self._options)(self._linked()))
             return self._compiled
+
+    def awaits_caching(self) -> bool:
+        """Whether there is a disk cache, and it has no version of this kernel yet."""
+        files = getattr(getattr(self.compiled(), "_cache", None), "_cache_file", None)
+        try:
+            return files is not None and not files._load_index()
+        except _CACHE_FAULTS:
+            return False
 
     def _linked(self) -> FunctionType:
         """A copy of the function that sees Numba's objects in place of the kernels it calls."""
@@ -97,7 +106,7 @@ def _adapt_cache(cache: Any, sources: set[str]) -> None:
         rtsys.initialize(context)
         try:
             return cache._load_overload(signature, context)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except _CACHE_FAULTS:
             with contextlib.suppress(OSError):
                 cache.flush()
             return None
@@ -133,6 +142,12 @@ def intrinsic(function: Any) -> Any:
 
 
 @functools.cache
+def announce_compiling() -> None:
+    """Once in a process."""
+    note("Compiling for this CPU, which takes some seconds, once for each kind of job.")
+
+
+@functools.cache
 def _numba() -> Any:
     import numba
     import numba.extending
@@ -142,8 +157,6 @@ def _numba() -> Any:
     class Announcer(event.Listener):
         """Also pauses the garbage collector, which would take a seventh of the compiler's time."""
 
-        announced = False
-
         def __init__(self) -> None:
             self.collecting: list[bool] = []
 
@@ -151,9 +164,8 @@ def _numba() -> Any:
             self.collecting.append(gc.isenabled())
             gc.disable()
             module = started.data["dispatcher"].py_func.__module__ or ""
-            if module.startswith("splatpack.") and not Announcer.announced:
-                Announcer.announced = True
-                note("Compiling for this CPU, which takes some seconds, once for each kind of job.")
+            if module.startswith("splatpack."):
+                announce_compiling()
 
         def on_end(self, ended: Any) -> None:
             if self.collecting and self.collecting.pop():

@@ -30,6 +30,16 @@ from splatpack.runtime.jit import helper
 def step(x):
     return x + {}
 """
+REHEARSED = """
+from splatpack.runtime.jit import kernel
+
+@kernel
+def double(x):
+    return 2 * x
+
+def rehearse():
+    double(1)
+"""
 
 
 @pytest.fixture
@@ -64,3 +74,14 @@ def test_a_read_only_install_falls_back_on_the_users_cache_or_on_none(tmp_path, 
     assert run() == (3, 1)
     (tmp_path / "home").unlink()
     assert [run(), run()] == [(3, 1), (3, 0)]
+
+
+def test_a_rehearsal_fills_the_cache_while_the_caller_works(tmp_path):
+    (tmp_path / "later.py").write_text(REHEARSED)
+    script = (
+        "import later; from splatpack.runtime.rehearsal import rehearsing; import splatpack\n"
+        "with splatpack.resources(threads=2, memory='4GB'), rehearsing(later.rehearse, later.double): pass\n"
+        "print(later.double(2), sum(later.double.compiled().stats.cache_hits.values()))"
+    )
+    env = os.environ | {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env).split() == [b"4", b"1"]
