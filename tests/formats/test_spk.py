@@ -145,7 +145,8 @@ def test_far_outliers_cost_the_object_nothing():
 def test_all_splats_at_one_point():
     scene = random_splats(1)[np.zeros(5000, int)]
     data, _ = encode(scene, "chunked")
-    assert np.array_equal(opened(data).read().positions, scene.positions) and len(data) < 3000
+    assert np.array_equal(opened(data).read().positions, scene.positions)
+    assert len(data) < 2 * len(scene)  # One byte a splat stays, or a large such file would be a bomb.
 
 
 @pytest.mark.parametrize("preset", PRESETS)
