@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,8 +27,23 @@ class DamagedBlock:
     """The splats that it held."""
 
 
+class _Verdict(Report, ABC):
+    @property
+    @abstractmethod
+    def errors(self) -> list[str]:
+        """One line for each damaged file."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    @property
+    def failed(self) -> bool:
+        return not self.ok
+
+
 @dataclass(frozen=True)
-class Verification(Report):
+class Verification(_Verdict):
     """What `verify` found."""
 
     file: str
@@ -39,14 +55,6 @@ class Verification(Report):
     faults: list[str]
     """What is wrong outside the blocks."""
     salvageable: bool = True
-
-    @property
-    def ok(self) -> bool:
-        return not self.errors
-
-    @property
-    def failed(self) -> bool:
-        return not self.ok
 
     @property
     def errors(self) -> list[str]:
@@ -70,7 +78,7 @@ class Verification(Report):
 
 
 @dataclass(frozen=True)
-class FolderVerification(Report):
+class FolderVerification(_Verdict):
     """What `verify_folder` found."""
 
     results: list[Verification]
@@ -78,14 +86,6 @@ class FolderVerification(Report):
     @property
     def errors(self) -> list[str]:
         return [error for result in self.results for error in result.errors]
-
-    @property
-    def ok(self) -> bool:
-        return not self.errors
-
-    @property
-    def failed(self) -> bool:
-        return not self.ok
 
     def tables(self) -> list[Table]:
         rows = [(r.file, format_size(r.size), "intact" if r.ok else "damaged") for r in self.results]

@@ -122,22 +122,10 @@ def find_encoding(
         price = target.next_price(first)
         if abs(math.log2(price / first.price)) < _REFIT_OCTAVES:
             break
-    return settle(job, fitted, regions, target, price, [first])
-
-
-def settle(
-    job: Job,
-    encoder: Encoder,
-    regions: Sequence[Studied],
-    target: Target,
-    price: float,
-    known: Sequence[Trial] = (),
-) -> Trial[Encoding]:
-    """Search from `price`, and grade what is found."""
-    best = search(target, partial(attempt, job, encoder, regions, target), price, known)
+    best = search(target, partial(attempt, job, fitted, regions, target), price, [first])
     if best.grade:
         return best
-    return attempt(job, encoder, regions, Target(), best.price)._replace(size=best.size)
+    return attempt(job, fitted, regions, Target(), best.price)._replace(size=best.size)
 
 
 def attempt(
