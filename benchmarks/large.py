@@ -16,9 +16,9 @@ import splatpack
 from benchmarks._quality import TEST_CAMERAS
 from benchmarks._timing import best_timing
 from benchmarks.harness import DATA, HUGE, LARGE, PLUSH, Bench, Figure, row
-from splatpack.pipeline import adaptive_regions
-from splatpack.pipeline.job import Job
-from splatpack.pipeline.partition import partition
+from splatpack.engine.job import Job
+from splatpack.engine.partition import partition
+from splatpack.optimize.rate import regions as adaptive_regions
 from splatpack.render.metrics import psnr_from_mse
 from splatpack.runtime.report import format_size
 from splatpack.scene import SH_C0

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
-from splatpack.pipeline.arguments import cameras_in, limited, loaded_cameras, stream_format
-from splatpack.pipeline.convert import convert_input, default_output
-from splatpack.pipeline.reports import CompressReport, ConvertReport
-from splatpack.pipeline.scenes import Input, Scene, as_source, locate
-from splatpack.pipeline.settings import CompressSettings
+from splatpack.jobs.arguments import cameras_in, limited, loaded_cameras, stream_format
+from splatpack.jobs.convert import convert_input, default_output
+from splatpack.jobs.reports import CompressReport, ConvertReport
+from splatpack.jobs.scenes import Input, Scene, as_source, locate
+from splatpack.jobs.settings import CompressSettings
 from splatpack.runtime.locations import Location
 from splatpack.runtime.resources import parse_size
 from splatpack.scene import Splats
 from splatpack.source import Source
 
 if TYPE_CHECKING:
-    from splatpack.pipeline.info import InfoReport
+    from splatpack.jobs.info import InfoReport
     from splatpack.render.camera_files import Cameras
 
 __all__ = ["as_source", "compress", "convert", "decompress", "info", "open", "read", "write"]
@@ -100,7 +100,7 @@ def compress(
     `scene` may be a trainer's output folder, whose poses then serve as `cameras`. `output` defaults to
     the input's name with ".spk". `preset` is "adaptive" unless `sh` or a `codec` asks for a fixed one.
     """
-    from splatpack.pipeline.compress import compress_input
+    from splatpack.jobs.compress import compress_input
 
     _check_order("compress", output)
     edits = edits or Edits()
@@ -159,7 +159,7 @@ def decompress(
 
 def info(scene: Scene, stats: bool = False, **options: Any) -> InfoReport:
     """What a scene's header says. `stats` reads every splat, for bounds, histograms and byte budget."""
-    from splatpack.pipeline.info import describe
+    from splatpack.jobs.info import describe
 
     with limited(options), Input(scene, options=options) as opened:
         return describe(opened, stats)

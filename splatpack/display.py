@@ -6,8 +6,8 @@ import html
 
 import numpy as np
 
-from splatpack.optimize.framing import find_orbit
-from splatpack.pipeline.excerpt import subject_of
+from splatpack.jobs.excerpt import subject_of
+from splatpack.optimize.views.framing import find_orbit
 from splatpack.render.images import encode_image
 from splatpack.render.renderer import Renderer
 from splatpack.runtime.report import Table, data_url

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from splatpack.runtime.allocation import reuse_freed_blocks
 from splatpack.runtime.progress import task
-from splatpack.runtime.reserve import reuse_freed_blocks
 from splatpack.runtime.threads import imap
 from splatpack.scene import NORMALS, Metadata, Splats
 

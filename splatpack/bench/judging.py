@@ -12,9 +12,9 @@ from PIL import Image
 
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
-from splatpack.pipeline.compare import LEAST_COVERAGE, judging_views, score
-from splatpack.pipeline.comparison import Score
-from splatpack.pipeline.excerpt import held_if_small
+from splatpack.jobs.compare import LEAST_COVERAGE, judging_views, score
+from splatpack.jobs.comparison import Score
+from splatpack.jobs.excerpt import held_if_small
 from splatpack.render.camera import Camera
 from splatpack.render.images import to_bytes
 from splatpack.render.streaming import render_source

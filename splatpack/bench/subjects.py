@@ -13,8 +13,8 @@ from splatpack.bench.keys import file_key, fingerprint
 from splatpack.edit.sources import MappedSource
 from splatpack.errors import OptionError
 from splatpack.formats.registry import split_ending, write_source
-from splatpack.pipeline.compare import picked_evenly
-from splatpack.pipeline.scenes import Scene, as_source, locate
+from splatpack.jobs.compare import picked_evenly
+from splatpack.jobs.scenes import Scene, as_source, locate
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import as_cameras
 from splatpack.runtime.locations import file_name, is_url, location_path

@@ -21,8 +21,8 @@ from splatpack.bench.subjects import Subject, find_subjects
 from splatpack.bench.trials import DEFAULT_QUALITIES, Trial, built_in_trials, choose, for_degree
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
-from splatpack.pipeline.compare import GENERATED_VIEWS
-from splatpack.pipeline.settings import CompressSettings
+from splatpack.jobs.compare import GENERATED_VIEWS
+from splatpack.jobs.settings import CompressSettings
 from splatpack.render.camera_files import save_cameras
 from splatpack.runtime.progress import note, task
 from splatpack.runtime.report import format_size

@@ -12,7 +12,7 @@ from splatpack.codec.compose import Codec
 from splatpack.codec.registry import is_built_in, stage_class, stage_ids
 from splatpack.errors import OptionError
 from splatpack.formats.registry import all_formats, get_format
-from splatpack.pipeline.settings import ADAPTIVE_FORMATS
+from splatpack.jobs.settings import ADAPTIVE_FORMATS
 
 DEFAULT_QUALITIES = (34.0, 38.0, 42.0, 46.0)
 

@@ -29,7 +29,7 @@ def command(
     force: Force = False,
 ) -> Report:
     """Render two scenes from the same views, and measure how they differ."""
-    from splatpack.pipeline.compare import compare
+    from splatpack.jobs.compare import compare
 
     shade, perceptual = parse_background(background), lpips_weights or lpips
     return compare(

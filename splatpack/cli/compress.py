@@ -51,7 +51,7 @@ def command(
     After an interruption, the same command resumes a long job.
     """
     from splatpack.api import compress
-    from splatpack.pipeline.convert import default_output
+    from splatpack.jobs.convert import default_output
 
     def run(scene: str, output: str, poses: Any) -> Any:
         options: dict[str, Any] = {"preset": preset, "sh": sh, **writing.keywords(output)}
@@ -77,8 +77,8 @@ def command(
             scene, default_output(scene, writing.ending(".spk")) if output is None else output, cameras
         )
 
-    from splatpack.pipeline.batch import Entry, plan_batch, run_batch
-    from splatpack.pipeline.trainers import find_cameras, training_root
+    from splatpack.jobs.batch import Entry, plan_batch, run_batch
+    from splatpack.jobs.trainers import find_cameras, training_root
 
     def run_entry(entry: Entry) -> Any:
         renders = preset == "adaptive" or (preset is None and sh in (None, "none"))

@@ -47,7 +47,7 @@ def command(
             return run(paths[:-1], paths[-1])
     if out_dir is None or to is None:
         raise OptionError("convert takes IN... OUT, or for a batch IN... --out-dir DIR --to ENDING")
-    from splatpack.pipeline.batch import plan_batch, run_batch
+    from splatpack.jobs.batch import plan_batch, run_batch
 
     plan = plan_batch(paths, out_dir, to, archive=to.lower().lstrip(".") == "spk", copy_rest=copy_rest)
     return run_batch(plan, lambda entry: run([entry.input], entry.output), force)

@@ -30,7 +30,7 @@ def command(
     scheduler: Scheduler = None,
 ) -> Report:
     """Merge splats down to an exact count, keeping brightness and coverage. Edits apply first."""
-    from splatpack.pipeline.decimate import decimate
+    from splatpack.jobs.decimate import decimate
 
     return decimate(
         scene,

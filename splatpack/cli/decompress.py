@@ -30,7 +30,7 @@ def command(
 ) -> Report:
     """Turn a compressed scene back into a PLY. a.spk gives a.decoded.ply, never the master's name."""
     from splatpack.api import decompress
-    from splatpack.pipeline.convert import default_output
+    from splatpack.jobs.convert import default_output
 
     corners, ending = parse_numbers("--box", box), f".decoded{writing.ending('.ply')}"
 
@@ -41,7 +41,7 @@ def command(
     if out_dir is None:
         scene, output = input_and_output(paths, to, copy_rest)
         return run(scene, default_output(scene, ending) if output is None else output)
-    from splatpack.pipeline.batch import plan_batch, run_batch
+    from splatpack.jobs.batch import plan_batch, run_batch
 
     plan = plan_batch(paths, out_dir, to or ending, ["ply", "csv", "npz"], archive=True, copy_rest=copy_rest)
     return run_batch(plan, lambda entry: run(entry.input, entry.output), force)

@@ -16,6 +16,6 @@ def command(
     force: Force = False,
 ) -> Report:
     """Generate a still life, compress it, and measure and draw the loss from cameras that were held back."""
-    from splatpack.pipeline.demo import run_demo
+    from splatpack.jobs.demo import run_demo
 
     return run_demo(folder, splats, quality, force)

@@ -14,8 +14,8 @@ def command(
     stats: Annotated[bool, Option("--stats", help="Add bounds, histograms and the byte budget.")] = False,
 ) -> Report:
     """Say what a scene file holds. Without --stats, only its header is read."""
-    from splatpack.pipeline.info import describe
-    from splatpack.pipeline.scenes import Input
+    from splatpack.jobs.info import describe
+    from splatpack.jobs.scenes import Input
 
     with Input(file, options=reading) as scene:
         return describe(scene, stats)

@@ -34,7 +34,7 @@ def command(
     force: Force = False,
 ) -> Report:
     """Draw a picture of a scene, or a turntable. It finds the subject, and which way is up."""
-    from splatpack.pipeline.pictures import Framing, draw
+    from splatpack.jobs.pictures import Framing, draw
 
     framing = Framing(_parse_size(size), azimuth, elevation, zoom, parse_up(up), sweep)
     looks: dict[str, Any] = {"background": parse_background(background), "transparent": transparent}

@@ -13,6 +13,6 @@ def command(
     ],
 ) -> Report:
     """Check every checksum of a .spk file, and name the damaged blocks. The exit status is 1 on damage."""
-    from splatpack.formats.spk_verify import verify, verify_folder
+    from splatpack.formats.spk.verify import verify, verify_folder
 
     return verify_folder(file) if os.path.isdir(file) else verify(file)

@@ -63,17 +63,17 @@ class Format:
 
 
 _BUILT_IN = (
-    Format("ply", "splatpack.formats.ply", (".ply",)),
-    Format("compressed_ply", "splatpack.formats.compressed_ply", (".compressed.ply",)),
+    Format("ply", "splatpack.formats.ply.format", (".ply",)),
+    Format("compressed_ply", "splatpack.formats.compressed_ply.format", (".compressed.ply",)),
     Format("splat", "splatpack.formats.splat", (".splat",), known_by_name=True),
-    Format("ksplat", "splatpack.formats.ksplat", (".ksplat",), known_by_name=True),
-    Format("spz", "splatpack.formats.spz", (".spz",)),
-    Format("sog", "splatpack.formats.sog", (".sog", "meta.json")),
-    Format("streamed_sog", "splatpack.formats.streamed_sog", ("lod-meta.json",)),
-    Format("gltf", "splatpack.formats.gltf", (".glb", ".gltf"), known_by_name=True),
-    Format("csv", "splatpack.formats.csv", (".csv",), known_by_name=True),
-    Format("npz", "splatpack.formats.npz", (".npz",)),
-    Format("spk", "splatpack.formats.spk", (".spk",)),
+    Format("ksplat", "splatpack.formats.ksplat.format", (".ksplat",), known_by_name=True),
+    Format("spz", "splatpack.formats.spz.format", (".spz",)),
+    Format("sog", "splatpack.formats.sog.format", (".sog", "meta.json")),
+    Format("streamed_sog", "splatpack.formats.streamed_sog.format", ("lod-meta.json",)),
+    Format("gltf", "splatpack.formats.gltf.format", (".glb", ".gltf"), known_by_name=True),
+    Format("csv", "splatpack.formats.csv.format", (".csv",), known_by_name=True),
+    Format("npz", "splatpack.formats.npz.format", (".npz",)),
+    Format("spk", "splatpack.formats.spk.format", (".spk",)),
 )
 _formats = {format.name: format for format in _BUILT_IN}
 _files: weakref.WeakKeyDictionary[Source, dict[str, int]] = weakref.WeakKeyDictionary()

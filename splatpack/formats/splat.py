@@ -12,10 +12,10 @@ from splatpack.formats.records import RecordLayout, collect
 from splatpack.kernels.appearance import COLOUR_RANGE, dequantize_alpha, dequantize_colours, quantize_alpha
 from splatpack.kernels.ranges import dequantize, quantize, quantize_counting
 from splatpack.kernels.rotation import normalize_rotations
+from splatpack.runtime.allocation import reserve_disk
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
-from splatpack.runtime.reserve import reserve_disk
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import imap
 from splatpack.scene import Splats

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from splatpack.errors import OptionError
-from splatpack.formats.spk_reader import SpkSource
+from splatpack.formats.spk.reader import SpkSource
 from splatpack.render.camera import Camera
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location

@@ -17,12 +17,12 @@ from splatpack.edit.mixture import footprints, typical_width
 from splatpack.errors import OptionError
 from splatpack.kernels.morton import morton_order
 from splatpack.kernels.sh_quantize import change_sh_degree
-from splatpack.optimize.encoder import Encoded, Measured
-from splatpack.optimize.grading import Exam, Grade
-from splatpack.optimize.refine_student import ShMode, Student
-from splatpack.optimize.refine_teacher import Lesson, Teacher
-from splatpack.optimize.views import plan_views
-from splatpack.optimize.visibility import visibility
+from splatpack.optimize.encoders.base import Encoded, Measured
+from splatpack.optimize.fitting.model import ShMode, Student
+from splatpack.optimize.fitting.targets import Lesson, Teacher
+from splatpack.optimize.importance.visibility import visibility
+from splatpack.optimize.views.grading import Exam, Grade
+from splatpack.optimize.views.plan import plan_views
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
 from splatpack.runtime.progress import Advance, task

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from splatpack.errors import OptionError
-from splatpack.pipeline.arguments import cameras_in, limited, loaded_cameras
-from splatpack.pipeline.pictures import Framing
-from splatpack.pipeline.scenes import Scene
+from splatpack.jobs.arguments import cameras_in, limited, loaded_cameras
+from splatpack.jobs.pictures import Framing
+from splatpack.jobs.scenes import Scene
 from splatpack.render.camera_files import Cameras
 from splatpack.runtime.locations import join
 from splatpack.runtime.outputs import Output, check_output

@@ -11,12 +11,12 @@ from typing import Any
 
 from splatpack.codec.compose import Codec
 from splatpack.formats.registry import files_of
-from splatpack.formats.spk_reader import SpkSource
+from splatpack.formats.spk.reader import SpkSource
+from splatpack.jobs.convert import convert_input
+from splatpack.jobs.excerpt import WHOLE_SPLATS, held_if_small, subject_of
+from splatpack.jobs.scenes import Input, Scene, as_source
 from splatpack.lod.hierarchy import Hierarchy
-from splatpack.optimize.framing import FIELD_OF_VIEW, find_orbit
-from splatpack.pipeline.convert import convert_input
-from splatpack.pipeline.excerpt import WHOLE_SPLATS, held_if_small, subject_of
-from splatpack.pipeline.scenes import Input, Scene, as_source
+from splatpack.optimize.views.framing import FIELD_OF_VIEW, find_orbit
 from splatpack.render.camera import Camera
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import file_name

@@ -10,7 +10,8 @@ from scipy.special import expit
 
 import splatpack
 from splatpack.errors import FormatError, LimitError, OptionError, OutputError
-from splatpack.formats import sog_fit, sog_images
+from splatpack.formats.sog import fit as sog_fit
+from splatpack.formats.sog import images as sog_images
 from splatpack.scene import Metadata
 from tests.interop.agreement import Tolerance, assert_same, matched
 from tests.interop.cases import LOSS, scene

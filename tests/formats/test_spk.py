@@ -12,9 +12,9 @@ from splatpack.cli.main import run
 from splatpack.codec import Codec
 from splatpack.codec.columns import varint
 from splatpack.errors import FormatError, OptionError
-from splatpack.formats import spk_layout as layout
 from splatpack.formats.registry import open_source, write_source
-from splatpack.formats.spk_writer import block_overhead, spk_size, write_spk
+from splatpack.formats.spk import layout
+from splatpack.formats.spk.writer import block_overhead, spk_size, write_spk
 from splatpack.runtime.resources import resources
 from splatpack.scene import Metadata
 from splatpack.source import Header, MemorySource
@@ -177,7 +177,7 @@ def test_a_box_fetches_only_its_blocks():
 
 @pytest.mark.parametrize("room", [1 << 30, 0])
 def test_a_block_that_crosses_a_box_is_fetched_once_if_memory_allows(room, monkeypatch):
-    monkeypatch.setattr("splatpack.formats.spk.working_memory", lambda: room)
+    monkeypatch.setattr("splatpack.formats.spk.format.working_memory", lambda: room)
     scene = random_splats(20000, 0)
     file = Counting(encode(scene)[0])
     half = open_source(file, "spk", box=(0, -1, -1, 1, 1, 1)).read()

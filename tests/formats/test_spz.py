@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import splatpack
 from splatpack.errors import FormatError, LimitError, OptionError
-from splatpack.formats.spz_values import pack_first_three, unpack_first_three
+from splatpack.formats.spz.values import pack_first_three, unpack_first_three
 from tests.formats.checks import (
     assert_close,
     assert_same,
@@ -150,7 +150,7 @@ def test_only_the_leaves_of_a_level_of_detail_tree_are_read():
 def test_gzip_streams_too_large_for_memory_wait_in_scratch_files(monkeypatch):
     data, _ = encode(random_splats(20_000, 1), "spz", version=3)
     expected = decode(data)
-    monkeypatch.setattr("splatpack.formats.spz_container._SPOOL_IN_MEMORY", 1000)
+    monkeypatch.setattr("splatpack.formats.spz.container._SPOOL_IN_MEMORY", 1000)
     assert_same(decode(data), expected)
 
 

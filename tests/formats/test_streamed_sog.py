@@ -5,9 +5,9 @@ import pytest
 
 import splatpack
 from splatpack.errors import FormatError, OptionError
-from splatpack.formats import streamed_sog_writer
-from splatpack.formats.sog_writer import SogOptions
-from splatpack.formats.streamed_sog_writer import Node, write_tree
+from splatpack.formats.sog.writer import SogOptions
+from splatpack.formats.streamed_sog import writer as streamed_sog_writer
+from splatpack.formats.streamed_sog.writer import Node, write_tree
 from splatpack.runtime.outputs import Output
 from splatpack.scene import Splats
 from splatpack.source import MemorySource

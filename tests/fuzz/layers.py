@@ -15,8 +15,8 @@ import zstandard
 from PIL import Image
 
 from splatpack.codec.columns import column_spans, read_varint, varint
-from splatpack.formats import spk_layout as spk
-from splatpack.formats.spk_reader import SpkSource
+from splatpack.formats.spk import layout as spk
+from splatpack.formats.spk.reader import SpkSource
 from splatpack.runtime.inputs import InputFile
 from tests.fuzz.mutations import INTEGERS, mutate_bytes, mutate_in_place, mutate_json, mutate_text
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import splatpack
 from splatpack import Edits, Metadata
-from splatpack.pipeline.pictures import Framing
+from splatpack.jobs.pictures import Framing
 from tests.fuzz.mutations import FLOATS
 from tests.support import random_splats
 

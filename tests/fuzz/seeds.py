@@ -13,7 +13,7 @@ from PIL import Image
 
 import splatpack
 from splatpack import Codec, Metadata
-from splatpack.formats.spk_writer import write_spk
+from splatpack.formats.spk.writer import write_spk
 from splatpack.render.camera_files import save_cameras
 from splatpack.source import MemorySource
 from tests.support import random_splats

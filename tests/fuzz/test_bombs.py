@@ -11,8 +11,8 @@ import pytest
 
 import splatpack
 from splatpack import Codec, FormatError, LimitError
-from splatpack.formats.sog_images import encode_webp
-from splatpack.formats.spk_writer import write_spk
+from splatpack.formats.sog.images import encode_webp
+from splatpack.formats.spk.writer import write_spk
 from splatpack.source import MemorySource
 from tests.formats.test_gltf import KHR, Model
 from tests.support import random_splats
@@ -32,7 +32,7 @@ def test_a_spk_of_like_blocks_is_neither_written_nor_read(monkeypatch, options):
     with pytest.raises(LimitError, match="bomb"):
         repeated_block(100, 1 << 14)
     with monkeypatch.context() as patch:
-        patch.setattr("splatpack.formats.spk_description.RATIO_FREE_BYTES", 1 << 40)
+        patch.setattr("splatpack.formats.spk.description.RATIO_FREE_BYTES", 1 << 40)
         bomb = repeated_block(100, 1 << 14)
     with pytest.raises(FormatError, match=r"1,638,400 splats in .* a decompression bomb"):
         splatpack.open(bomb, **options)
@@ -40,7 +40,7 @@ def test_a_spk_of_like_blocks_is_neither_written_nor_read(monkeypatch, options):
 
 @pytest.mark.parametrize("preset", ["lossless", "half", "chunked"])
 def test_any_number_of_identical_splats_can_be_stored(monkeypatch, preset):
-    monkeypatch.setattr("splatpack.formats.spk_description.RATIO_FREE_BYTES", 0)
+    monkeypatch.setattr("splatpack.formats.spk.description.RATIO_FREE_BYTES", 0)
     scene, file = random_splats(1, 4)[np.zeros(40_000, int)], io.BytesIO()
     splatpack.write(file, scene, "spk", preset=preset)
     np.testing.assert_allclose(splatpack.read(io.BytesIO(file.getvalue())).positions, scene.positions)

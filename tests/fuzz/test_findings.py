@@ -9,8 +9,8 @@ import pytest
 import splatpack
 from splatpack import Camera, Codec, FormatError, LimitError, Metadata, OptionError
 from splatpack.bench.config import read_config
-from splatpack.formats.spk_reader import SpkSource
-from splatpack.formats.spk_writer import write_spk
+from splatpack.formats.spk.reader import SpkSource
+from splatpack.formats.spk.writer import write_spk
 from splatpack.runtime.inputs import InputFile
 from splatpack.source import MemorySource
 from tests.formats.test_gltf import KHR, Model

@@ -5,7 +5,7 @@ import pytest
 
 import splatpack
 from splatpack import Edits, OptionError
-from splatpack.pipeline.decimate import kept_count
+from splatpack.jobs.decimate import kept_count
 from tests.lod.pictures import CAMERAS, psnr, with_far_outliers
 from tests.support import random_splats, run_cli, shared
 

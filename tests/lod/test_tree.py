@@ -139,9 +139,9 @@ def test_refined_discs_stay_discs_at_every_level():
 
 def test_fitting_improves_the_preview(monkeypatch, small_regions):
     scene, qualities = splatpack.demo_scene(2900, 0), []
-    monkeypatch.setattr("splatpack.pipeline.lod_adaptive._FITTING_STEPS", 20)
+    monkeypatch.setattr("splatpack.lod.adaptive._FITTING_STEPS", 20)
     for fewest in 10**6, 1:
-        monkeypatch.setattr("splatpack.pipeline.lod_adaptive._FEWEST_TO_FIT", fewest)
+        monkeypatch.setattr("splatpack.lod.adaptive._FEWEST_TO_FIT", fewest)
         with Hierarchy(io.BytesIO(packed(scene, size=40_000, cameras=CAMERAS)[0])) as tree:
             qualities.append(psnr(scene, tree.read(tree.levels[-2])))
     assert qualities[1] > qualities[0] + 0.1

@@ -10,9 +10,9 @@ import numpy as np
 import splatpack
 from splatpack.formats.registry import output_format
 from splatpack.kernels.morton import morton_order
-from splatpack.optimize.encoder import Measured
-from splatpack.optimize.importance import importance
-from splatpack.optimize.reduction import lower_degree
+from splatpack.optimize.encoders.base import Measured
+from splatpack.optimize.encoders.sh_degree import lower_degree
+from splatpack.optimize.importance.measure import importance
 from splatpack.runtime.outputs import Output
 from splatpack.scene import Metadata
 from splatpack.source import MemorySource
@@ -36,7 +36,7 @@ def changed(region, **arrays):
 
 def fitted(path, region, price=PRICE, sh_degree=None, pieces=1, **options):
     """The encoder, and the scene cut into regions."""
-    module = import_module(f"splatpack.optimize.{output_format(path).name}_encoder")
+    module = import_module(f"splatpack.optimize.encoders.{output_format(path).name}")
     encoder, losses = module.start(MemorySource(region.splats), sh_degree, {}, **options)
     region = lower_degree(region, losses.sh_degree)
     regions = [region.take(rows) for rows in np.array_split(np.arange(len(region.splats)), pieces)]

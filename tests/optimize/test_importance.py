@@ -4,11 +4,11 @@ import pytest
 import splatpack
 from splatpack.codec.sensitivity import Sensitivity
 from splatpack.kernels.sh_basis import sh_basis
-from splatpack.optimize.encoder import Measured
-from splatpack.optimize.importance import sensitivity_on
-from splatpack.optimize.reduction import lower_degree
-from splatpack.optimize.sensitivity import measure
-from splatpack.optimize.views import ViewSet
+from splatpack.optimize.encoders.base import Measured
+from splatpack.optimize.encoders.sh_degree import lower_degree
+from splatpack.optimize.importance.accumulate import measure
+from splatpack.optimize.importance.measure import sensitivity_on
+from splatpack.optimize.views.plan import ViewSet
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
 from splatpack.scene import SH_C0

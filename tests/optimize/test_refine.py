@@ -8,12 +8,12 @@ from splatpack.edit.decimation import decimate
 from splatpack.errors import OptionError
 from splatpack.kernels.morton import morton_order
 from splatpack.kernels.sh_basis import sh_basis
-from splatpack.optimize.encoder import Measured
+from splatpack.optimize.encoders.base import Measured
+from splatpack.optimize.fitting.adam import RATES, SH_RATE, STATE_ROWS, step_splats
+from splatpack.optimize.fitting.model import Student
+from splatpack.optimize.fitting.targets import Teacher
 from splatpack.optimize.refine import fit_splats
-from splatpack.optimize.refine_adam import RATES, SH_RATE, STATE_ROWS, step_splats
-from splatpack.optimize.refine_student import Student
-from splatpack.optimize.refine_teacher import Teacher
-from splatpack.optimize.views import plan_views
+from splatpack.optimize.views.plan import plan_views
 from splatpack.render import Renderer
 from splatpack.render.camera import Camera
 from splatpack.runtime.resources import resources
@@ -26,7 +26,7 @@ UNSEEN = splatpack.demo_cameras(5, (128, 96), seed=7)
 
 @pytest.fixture(autouse=True)
 def small_views(monkeypatch):
-    monkeypatch.setattr("splatpack.optimize.views.SIZE", (128, 96))
+    monkeypatch.setattr("splatpack.optimize.views.plan.SIZE", (128, 96))
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def test_empty_and_broken_rows_pass_through(scene):
 
 
 def test_the_fit_does_not_depend_on_the_thread_count(scene, monkeypatch):
-    monkeypatch.setattr("splatpack.optimize.refine_student._GRAIN", 64)
+    monkeypatch.setattr("splatpack.optimize.fitting.model._GRAIN", 64)
     results = []
     for threads in (1, 3):
         with resources(threads=threads):

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from splatpack.optimize.grading import Grade, Marks
-from splatpack.optimize.search import Target, Trial, search
+from splatpack.optimize.rate.search import Target, Trial, search
+from splatpack.optimize.views.grading import Grade, Marks
 
 
 def codec(slope=2.6, ceiling=math.inf, least=0):

@@ -8,10 +8,10 @@ import pytest
 from splatpack.codec.sensitivity import Sensitivity
 from splatpack.kernels.centre_search import least_products
 from splatpack.kernels.directions import cell_products
-from splatpack.optimize.encoder import Measured
-from splatpack.optimize.standard import choices, harmonics, lattice
-from splatpack.optimize.standard.goals import goals_of
-from splatpack.optimize.standard.sog_pixels import path_order
+from splatpack.optimize.encoders.base import Measured
+from splatpack.optimize.encoders.standard import choices, harmonics, lattice
+from splatpack.optimize.encoders.standard.goals import goals_of
+from splatpack.optimize.encoders.standard.sog_pixels import path_order
 from tests.support import axes_of, covariances_of, random_splats
 
 COUNT = 500

@@ -9,12 +9,12 @@ import pytest
 import splatpack
 from splatpack.codec.sensitivity import COLOUR, Sensitivity
 from splatpack.errors import LimitError, OptionError
-from splatpack.optimize.encoder import Measured
+from splatpack.optimize.encoders.base import Measured
 from splatpack.runtime.outputs import Output
 from splatpack.scene import Metadata
 from tests.interop.agreement import Tolerance, assert_same
+from tests.jobs.small_regions import SHRUNK
 from tests.optimize.standard import PRICE, changed, fitted, measured, written
-from tests.pipeline.small_regions import SHRUNK
 from tests.support import random_splats, rendered_psnr, run_cli, same_splats
 
 NAMES = ["a.spz", "a.sog", "a.compressed.ply"]

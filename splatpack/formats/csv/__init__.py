@@ -1,0 +1,1 @@
+"""CSV, one splat a line."""

@@ -1,0 +1,1 @@
+"""GaussianSplats3D's `.ksplat`."""

@@ -1,0 +1,1 @@
+"""One module a command: open the inputs, call down, return a report."""

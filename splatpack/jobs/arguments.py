@@ -1,0 +1,70 @@
+"""Arguments that several functions of the API take in the same way."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from splatpack.formats.registry import split_ending
+from splatpack.jobs.scenes import Scene, locate
+from splatpack.jobs.trainers import find_cameras
+from splatpack.runtime.locations import Location, file_name, location_path
+from splatpack.runtime.progress import note
+from splatpack.runtime.resources import resources
+from splatpack.source import Source
+
+if TYPE_CHECKING:
+    from splatpack.render.camera import Camera
+    from splatpack.render.camera_files import Cameras
+
+
+@contextmanager
+def limited(options: dict[str, Any]) -> Iterator[None]:
+    """Take the arguments of `resources` out of `options`, and apply them."""
+    with resources(*(options.pop(name, None) for name in ("threads", "memory", "scratch", "scheduler"))):
+        yield
+
+
+def stream_format(output: Location, default: str) -> str | None:
+    """`default` for a file object whose name tells no format; None wherever the name has to tell it."""
+    return default if location_path(output) is None and not split_ending(file_name(output))[1] else None
+
+
+def cameras_in(scene: Scene) -> Path | None:
+    """The training poses, if the scene is a trainer's folder that has them."""
+    if not isinstance(scene, str | os.PathLike) or not os.path.isdir(file_name(scene)):
+        return None
+    found = Path(str(locate(scene)))
+    cameras = find_cameras(found)
+    note(f"Using {found}, " + (f"with the poses in {cameras}." if cameras else "and found no poses for it."))
+    return cameras
+
+
+def loaded_cameras(cameras: Cameras | None) -> tuple[Camera, ...] | None:
+    if cameras is None:
+        return None
+    from splatpack.render.camera_files import as_cameras
+
+    return tuple(as_cameras(cameras))
+
+
+def moved_cameras(cameras: tuple[Camera, ...] | None, edited: Source) -> tuple[Camera, ...] | None:
+    """The cameras that see an edited scene as `cameras` saw the original."""
+    if not cameras or "matrix" not in edited.header.details:
+        return cameras
+    matrix = np.reshape(edited.header.details["matrix"], (4, 4))
+    left, stretches, right = np.linalg.svd(matrix[:3, :3])
+
+    def moved(camera: Camera) -> Camera:
+        rotation = left @ right @ camera.rotation
+        rotation[:, 0] *= np.sign(np.linalg.det(rotation))  # A mirrored camera becomes a proper one again.
+        near = camera.near and camera.near * float(stretches.min())
+        position = matrix[:3, :3] @ camera.position + matrix[:3, 3]
+        return camera.replace(position=position, rotation=rotation, near=near)
+
+    return tuple(map(moved, cameras))

@@ -1,0 +1,67 @@
+"""`compress`: set up the job, and hand it to the chosen preset."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from splatpack.engine.job import Job
+from splatpack.engine.workspace import resume_key
+from splatpack.errors import OptionError
+from splatpack.formats.registry import Format, output_format
+from splatpack.jobs.arguments import moved_cameras
+from splatpack.jobs.convert import completed
+from splatpack.jobs.reports import CompressReport
+from splatpack.jobs.scenes import Input
+from splatpack.jobs.settings import ADAPTIVE_FORMATS, CompressSettings
+from splatpack.runtime.locations import Location, file_name
+from splatpack.runtime.outputs import Output
+from splatpack.source import Source
+
+
+def compress_input(
+    scene: Input, location: Location, format: str | None, force: bool, settings: CompressSettings
+) -> CompressReport:
+    """Compress an open input. All that can be refused from the settings alone is refused first."""
+    started = time.perf_counter()
+    chosen = output_format(location, format)
+    _check_format(file_name(location), chosen, settings)
+    with Output(location, force, scene.files()) as output:
+        source = scene.edited()
+        # A custom codec is the caller's own code, which may have changed since a step was saved.
+        key = None if "codec" in settings.options else resume_key(scene, output, chosen, settings)
+        settings = replace(settings, cameras=moved_cameras(settings.cameras, source))
+        with Job(source, key, long=settings.refine, reopen=scene.reopener()) as job:
+            report = _encode(source, output, chosen, job, settings)
+    report.preset, report.notes = settings.preset, [*job.notes, *report.notes]
+    return completed(report, scene, source, output, chosen, started)
+
+
+def _check_format(name: str, format: Format, settings: CompressSettings) -> None:
+    if settings.lod and format.name not in ("spk", "streamed_sog"):
+        raise OptionError(f"{name}: --lod writes a .spk, or a streamed SOG named lod-meta.json")
+    if format.name not in (*ADAPTIVE_FORMATS, "streamed_sog"):
+        raise OptionError(
+            f"{name}: compress writes .spk, .spz, .sog and .compressed.ply; use convert for this"
+        )
+    if settings.preset != "adaptive" and format.name != "spk":
+        raise OptionError(
+            f"{name}: --preset and --sh are for .spk; convert writes {format.name} without rendering"
+        )
+    format.checked_writer(name, settings.options)
+
+
+def _encode(
+    source: Source, output: Output, format: Format, job: Job, settings: CompressSettings
+) -> CompressReport:
+    if settings.lod or format.name == "streamed_sog":
+        from splatpack.jobs.lod import compress_lod
+
+        return compress_lod(source, output, format, job, replace(settings, lod=True))
+    if settings.preset == "adaptive":
+        from splatpack.jobs.adaptive import compress_adaptive
+
+        return compress_adaptive(source, output, format, job, settings)
+    from splatpack.jobs.fixed import compress_fixed
+
+    return compress_fixed(source, output, job, settings)

@@ -1,0 +1,77 @@
+"""As much of a scene as choosing views or matching splats needs, whatever its size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from splatpack.jobs.scenes import row_bytes
+from splatpack.kernels.morton import morton_order
+from splatpack.runtime.resources import working_memory
+from splatpack.scene import Splats
+from splatpack.source import MemorySource, Source, copy_splats
+
+WHOLE_SPLATS = 1_000_000
+_SAMPLE_ROWS = 1 << 15
+
+
+def held_if_small(source: Source) -> Source:
+    """The same scene, decoded once if it fits well in memory, for jobs that read it several times."""
+    fits = source.header.count * row_bytes(source.header) <= working_memory() // 8
+    return MemorySource(source.read()) if fits and not isinstance(source, MemorySource) else source
+
+
+def subject_of(source: Source) -> Splats:
+    """Enough splats to frame a scene by: all of a small one, and the middle of a large one."""
+    return Excerpt.choose(source, 1).read(source)
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Cubes of a scene at their full density, in world coordinates. With no cubes, all of it."""
+
+    centres: np.ndarray
+    half_sides: np.ndarray
+
+    @classmethod
+    def choose(cls, source: Source, cubes: int) -> Excerpt:
+        """A small scene whole. Of a large one, its middle and `cubes - 1` other places."""
+        stride = max(1, source.header.count // _SAMPLE_ROWS)
+        points = np.empty((0, 3))
+        if source.header.count > WHOLE_SPLATS:
+            points = np.concatenate(list(source.map(lambda block: block.positions[::stride].copy())))
+            points = points[np.isfinite(points).all(1)]
+        if not len(points):
+            return cls(np.empty((0, 3)), np.empty(0))
+        points = points[morton_order(points)].astype(float)
+        middle = points[abs(points - np.median(points, 0)).max(1).argmin()]
+        others = points[(2 * np.arange(cubes - 1) + 1) * len(points) // max(1, 2 * cubes - 2)]
+        centres, share = np.vstack([middle, others]), 0.8 * WHOLE_SPLATS / cubes / source.header.count
+        half_sides = np.quantile(abs(points - centres[:, None]).max(2), share, axis=1)
+        return cls(centres + source.header.meta.origin, half_sides)
+
+    def read(self, source: Source, shrink: float = 1.0) -> Splats:
+        """The splats inside the cubes, whose sides `shrink` scales. Thinned if there are far too many."""
+        if not len(self.centres) and source.header.count <= WHOLE_SPLATS:
+            return source.read()
+        centres = (self.centres - source.header.meta.origin).astype(np.float32)
+
+        def inside(block: Splats) -> Splats:
+            keep, (x, y, z) = np.full(len(block), not len(centres)), block.positions.T.copy()
+            for centre, half_side in zip(centres, self.half_sides * shrink, strict=True):
+                near = np.flatnonzero(abs(x - centre[0]) <= half_side)
+                keep[near] |= np.maximum(abs(y[near] - centre[1]), abs(z[near] - centre[2])) <= half_side
+            return block[keep]
+
+        scene, count, stride = source.header.allocate(WHOLE_SPLATS), 0, 1
+        for block in source.map(inside):
+            while count + len(range(0, len(block), stride)) > WHOLE_SPLATS:
+                count, stride = _put(scene, 0, scene[:count:2]), 2 * stride
+            count = _put(scene, count, block[::stride])
+        return scene[:count]
+
+
+def _put(scene: Splats, start: int, block: Splats) -> int:
+    copy_splats(block, scene[start : start + len(block)])
+    return start + len(block)

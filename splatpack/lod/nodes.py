@@ -1,0 +1,65 @@
+"""The encoded nodes of a tree, in the order in which a `.spk` holds them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from splatpack.codec.blocks import Block
+from splatpack.engine.store import Store
+from splatpack.formats.spk.writer import block_overhead
+from splatpack.lod.tree import Level
+
+_LARGEST_ERROR = float(np.finfo(np.float32).max)
+
+
+class StoredBlock(NamedTuple):
+    name: str
+    size: int
+    """What it adds to the file."""
+    bounds: tuple[float, ...]
+
+
+def store_block(store: Store, name: str, block: Block) -> StoredBlock:
+    store.put(name, block)
+    return StoredBlock(name, len(block.data) + block_overhead(tree=True), block.bounds)
+
+
+class TreeFile:
+    """Level by level from the root. Within a level, the families that gain most for their bytes come first.
+
+    A capture is finest where its cameras came closest, as viewers will, so a gain counts at the node's own
+    scale. `levels` and their `blocks` are given finest first.
+    """
+
+    def __init__(
+        self, store: Store, levels: Sequence[Level], blocks: Sequence[Sequence[StoredBlock]]
+    ) -> None:
+        bounds = [np.reshape([block.bounds for block in own], (-1, 2, 3)) for own in blocks]
+        for level, own, finer in zip(levels[1:], bounds[1:], bounds, strict=False):
+            for node, box in zip(level, own, strict=True):
+                below = finer[node.children]
+                box[:] = np.minimum(box[0], below[:, 0].min(0)), np.maximum(box[1], below[:, 1].max(0))
+
+        self.tree: list[tuple[int, float]] = []
+        """As `write_spk` takes it."""
+        self._store = store
+        self._entries: list[tuple[str, np.ndarray]] = []
+        families = [(0.0, -1, range(len(levels[-1])))]
+        for depth in reversed(range(len(levels))):
+            waiting, families = sorted(families), []
+            for _, parent, children in waiting:
+                for child in children:
+                    node = levels[depth][child]
+                    if node.children:
+                        size = sum(blocks[depth - 1][n].size for n in node.children)
+                        gain = node.cost / (node.error**2 * size)
+                        families.append((-gain, len(self.tree), node.children))
+                    self.tree.append((parent, min(node.error, _LARGEST_ERROR)))
+                    self._entries.append((blocks[depth][child].name, bounds[depth][child]))
+
+    def blocks(self) -> Iterator[Block]:
+        return (replace(self._store.get(name), bounds=tuple(box.ravel())) for name, box in self._entries)

@@ -1,0 +1,1 @@
+"""The rate-controlled encoder of each output format."""

@@ -1,0 +1,1 @@
+"""Gradient descent of splats towards the renders of a source."""

@@ -1,0 +1,1 @@
+"""How much each parameter of each splat matters to the pictures."""

@@ -1,0 +1,109 @@
+"""Finding the price at which an encoding meets a quality or a size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from splatpack.optimize.views.grading import Grade
+
+T = TypeVar("T")
+
+DEFAULT_QUALITY = 42.0
+_LONGEST_STRIDE = 6.0  # Octaves of price.
+_MOST_TRIALS = 12
+_FLAT = 0.04
+"""A slope this much less than the usual one means that the format has reached its limit."""
+
+
+class Trial(NamedTuple, Generic[T]):
+    price: float
+    size: int | None
+    grade: Grade | None
+    result: T
+
+
+@dataclass(frozen=True)
+class Target:
+    """A PSNR to reach with the fewest bytes, or a size to fill with the best pictures."""
+
+    quality: float | None = None
+    size: int | None = None
+
+    @property
+    def window(self) -> float:
+        """How much slack is close enough."""
+        return math.log(1 / 0.975) if self.size else 0.35
+
+    @property
+    def slope(self) -> float:
+        """How slack usually changes with an octave of price."""
+        return 0.27 if self.size else -2.6
+
+    def slack(self, trial: Trial) -> float:
+        """Negative if the trial misses the target; else how much it leaves unused, in dB or in log bytes."""
+        if self.size:
+            assert trial.size is not None
+            return math.log(self.size / trial.size)
+        assert trial.grade is not None and self.quality is not None
+        return min(trial.grade.level, 200.0) - self.quality
+
+    def next_price(self, trial: Trial) -> float:
+        """One stride from a lone trial, at the usual slope."""
+        return _stride(trial.price, self.window / 2 - self.slack(trial), self.slope)
+
+
+def search(
+    target: Target, attempt: Callable[[float], Trial[T]], price: float, known: Sequence[Trial[T]] = ()
+) -> Trial[T]:
+    """The trial that meets the target with least to spare or, if none does, the one that comes nearest."""
+    tried = [(target.slack(trial), trial) for trial in known]
+    while len(tried) < _MOST_TRIALS and not any(0 <= slack <= target.window for slack, _ in tried):
+        trial = attempt(price)
+        slack = target.slack(trial)
+        tried.append((slack, trial))
+        met, missed = _nearest(tried)
+        if met and missed:
+            # Size and error are not quite monotone, so the bracket's ends are chosen by price.
+            missed = _beside(met[1].price, [pair for pair in tried if pair[0] < 0])
+            met = _beside(missed[1].price, [pair for pair in tried if pair[0] >= 0])
+            octaves = math.log2(met[1].price / missed[1].price)
+            if abs(octaves) < 0.02:
+                break
+            share = (target.window / 2 - missed[0]) / (met[0] - missed[0])
+            price = missed[1].price * 2 ** (octaves * min(max(share, 0.1), 0.9))
+            continue
+        slope = target.slope
+        if len(tried) > 1:
+            octaves = math.log2(price / tried[-2][1].price)
+            ratio = (slack - tried[-2][0]) / (octaves or 1.0) / slope
+            # Where more bytes buy nothing, stop. Going the other way, the curve always bends in the end.
+            if ratio < _FLAT and octaves < -2:
+                break
+            if ratio < 0.1:  # On a level stretch, double the stride, however small the miss.
+                price = _stride(price, 2 * octaves, 1.0)
+                continue
+            slope *= min(ratio, 2.0)
+        price = _stride(price, target.window / 2 - slack, slope)
+    met, missed = _nearest(tried)
+    if met:
+        return met[1]
+    assert missed is not None
+    if target.size:
+        return missed[1]
+    return max((pair[1] for pair in tried if pair[0] >= missed[0] - target.window), key=lambda t: t.price)
+
+
+def _nearest(tried: list[tuple[float, Trial[T]]]) -> tuple[tuple[float, Trial[T]] | None, ...]:
+    met = min((pair for pair in tried if pair[0] >= 0), key=lambda pair: pair[0], default=None)
+    return met, max((pair for pair in tried if pair[0] < 0), key=lambda pair: pair[0], default=None)
+
+
+def _beside(price: float, tried: list[tuple[float, Trial[T]]]) -> tuple[float, Trial[T]]:
+    return min(tried, key=lambda pair: abs(math.log(pair[1].price / price)))
+
+
+def _stride(price: float, change: float, slope: float) -> float:
+    return price * 2 ** min(max(change / slope, -_LONGEST_STRIDE), _LONGEST_STRIDE)
