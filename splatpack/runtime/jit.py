@@ -16,13 +16,13 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable
-from types import FunctionType
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from splatpack.runtime.progress import note
 
 _building = threading.RLock()
-_CACHE_FAULTS = OSError, EOFError, pickle.UnpicklingError
 
 
 def _hold_across_fork(acquire: Callable[[], Any], release: Callable[[], Any]) -> None:
@@ -38,7 +38,8 @@ class Kernel:
         functools.update_wrapper(self, function)
         self._function, self._options = function, options
         self._compiled: Any = None
-        self._sources = {function.__code__.co_filename}
+        self._stamp = 0
+        """A checksum of all that the machine code is made from: source files, callees and constants."""
 
     def __call__(self, *args: Any) -> Any:
         return (self._compiled or self.compiled())(*args)
@@ -51,6 +52,7 @@ class Kernel:
         numba = _numba()
         with _building:
             if self._compiled is None:
+                self._stamp = _checksum(self._function)
                 if self._options is None:
                     self._compiled = numba.extending.intrinsic(self._function)
                 else:
@@ -62,20 +64,16 @@ class Kernel:
         files = getattr(getattr(self.compiled(), "_cache", None), "_cache_file", None)
         try:
             return files is not None and not files._load_index()
-        except _CACHE_FAULTS:
-            return False
+        except Exception:  # Unpickling a damaged index can raise anything.
+            return True
 
     def _linked(self) -> FunctionType:
         """A copy of the function that sees Numba's objects in place of the kernels it calls."""
         function = self._function
         scope = dict(function.__globals__)
-        for name in function.__code__.co_names:
-            callee = scope.get(name)
-            if isinstance(callee, Kernel):
-                scope[name] = callee.compiled()
-                self._sources |= callee._sources
-            elif getattr(callee, "__module__", "").startswith("splatpack."):
-                self._sources.add(inspect.getfile(sys.modules[callee.__module__]))
+        for name in _names(function.__code__):
+            if isinstance(scope.get(name), Kernel):
+                scope[name] = scope[name].compiled()
         return FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
 
     def _dispatcher(self, dispatcher: Any) -> Any:
@@ -88,17 +86,66 @@ class Kernel:
             dispatcher.enable_caching()
         except RuntimeError:  # Neither the install folder nor the user's cache folder is writable.
             return dispatcher
-        _adapt_cache(dispatcher._cache, self._sources)
+        _adapt_cache(dispatcher._cache, self._stamp)
         return dispatcher
 
 
-def _adapt_cache(cache: Any, sources: set[str]) -> None:
-    """Mend three habits of Numba's disk cache."""
+def _names(code: CodeType) -> list[str]:
+    """The globals and attributes that `code` reads, in its inner functions too."""
+    inner = (name for value in code.co_consts if isinstance(value, CodeType) for name in _names(value))
+    return [*code.co_names, *inner]
+
+
+def _checksum(function: FunctionType) -> int:
+    """Of the function's file, and of everything from elsewhere that Numba freezes into its machine code."""
+    names, scope = _names(function.__code__), function.__globals__
+    values = [scope[name] for name in names if name in scope]
+    modules = [value for value in values if isinstance(value, ModuleType) and _is_ours(value.__name__)]
+    values += [vars(module)[name] for module in modules for name in names if name in vars(module)]
+    parts: list[Any] = [_file_checksum(function.__code__.co_filename)]
+    for value in (*values, *(function.__defaults__ or ())):
+        if isinstance(value, Kernel):
+            value.compiled()
+            parts.append(value._stamp)
+        elif isinstance(value, int | float | str | tuple):
+            parts.append(value)
+        elif hasattr(value, "tobytes") and not isinstance(value, type):
+            parts.append((str(value.dtype), value.shape, zlib.crc32(value.tobytes())))
+        elif _is_ours(getattr(value, "__module__", "")):
+            parts.append(_file_checksum(inspect.getfile(sys.modules[value.__module__])))
+    return zlib.crc32(repr(parts).encode())
+
+
+def _is_ours(module: str) -> bool:
+    return module.startswith("splatpack.")
+
+
+@functools.cache
+def _file_checksum(path: str) -> int:
+    """Zero for a function with no file, which Numba does not cache either."""
+    return zlib.crc32(Path(path).read_bytes()) if os.path.isfile(path) else 0
+
+
+def _adapt_cache(cache: Any, stamp: int) -> None:
+    """Mend four habits of Numba's disk cache. This uses its private names, hence the cap on its version."""
     from numba.core.runtime import rtsys
 
     files, save_overload = cache._cache_file, cache.save_overload
-    # It watches only the kernel's own file, and would keep code inlined from an older helper.
-    files._source_stamp = tuple(sorted((status.st_mtime, status.st_size) for status in map(os.stat, sources)))
+    # It watches only the kernel's own file, and would keep code made from an older helper or constant.
+    files._source_stamp = stamp
+
+    # It links whatever bytes it finds, and LLVM ends the process over damaged ones.
+    def save_data(name: str, value: Any) -> None:
+        data = files._dump(value)
+        with files._open_for_write(files._data_path(name)) as file:
+            file.write(data + zlib.crc32(data, zlib.crc32(name.encode())).to_bytes(4))
+
+    def load_data(name: str) -> Any:
+        data = Path(files._data_path(name)).read_bytes()
+        intact = data[-4:] == zlib.crc32(data[:-4], zlib.crc32(name.encode())).to_bytes(4)
+        return pickle.loads(data) if intact else None
+
+    files._save_data, files._load_data = save_data, load_data
 
     # Before loading, it imports the whole compiler and SciPy's BLAS, which doubles our start-up. Compiled
     # loops need only Numba's runtime, and on a miss the compiler imports the rest itself.
@@ -106,7 +153,7 @@ def _adapt_cache(cache: Any, sources: set[str]) -> None:
         rtsys.initialize(context)
         try:
             return cache._load_overload(signature, context)
-        except _CACHE_FAULTS:
+        except Exception:  # As in `awaits_caching`. An empty index takes its place.
             with contextlib.suppress(OSError):
                 cache.flush()
             return None
@@ -163,8 +210,7 @@ def _numba() -> Any:
         def on_start(self, started: Any) -> None:
             self.collecting.append(gc.isenabled())
             gc.disable()
-            module = started.data["dispatcher"].py_func.__module__ or ""
-            if module.startswith("splatpack."):
+            if _is_ours(started.data["dispatcher"].py_func.__module__ or ""):
                 announce_compiling()
 
         def on_end(self, ended: Any) -> None:

@@ -30,14 +30,14 @@ from splatpack.runtime.jit import helper
 def step(x):
     return x + {}
 """
-REHEARSED = """
+PRECOMPILED = """
 from splatpack.runtime.jit import kernel
 
 @kernel
 def double(x):
     return 2 * x
 
-def rehearse():
+def warm():
     double(1)
 """
 
@@ -66,6 +66,28 @@ def test_the_cache_is_used_until_a_helper_changes(tmp_path, run):
     assert run() == (21, 1)
 
 
+@pytest.mark.parametrize(
+    ("importing", "use"),
+    [("from splatpack.steps import STEP", "STEP[0]"), ("from splatpack import steps", "steps.STEP[0]")],
+)
+@pytest.mark.parametrize("value", ["({},)", "numpy.array([{}])"])
+def test_a_changed_constant_from_another_file_recompiles(tmp_path, run, importing, use, value):
+    (tmp_path / "inner.py").write_text(importing + INNER.format(use))
+    for step in 1, 10:
+        (tmp_path / "steps.py").write_text(f"import numpy\nSTEP = {value.format(step)}")
+        assert run() == (1 + 2 * step, 1)
+
+
+@pytest.mark.parametrize("ending", ["nbc", "nbi"])
+def test_a_damaged_cache_heals_itself(tmp_path, run, ending):
+    run()
+    for path in tmp_path.glob(f"__pycache__/*.{ending}"):
+        data = path.read_bytes()
+        third = len(data) // 3
+        path.write_bytes(data[:third] + b"\xa5" * third + data[2 * third :])
+    assert [run(), run()] == [(3, 1), (3, 0)]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache as Linux does")
 def test_a_read_only_install_falls_back_on_the_users_cache_or_on_none(tmp_path, run):
     # A file in the folder's place stops even root, which permissions would not.
@@ -76,11 +98,11 @@ def test_a_read_only_install_falls_back_on_the_users_cache_or_on_none(tmp_path, 
     assert [run(), run()] == [(3, 1), (3, 0)]
 
 
-def test_a_rehearsal_fills_the_cache_while_the_caller_works(tmp_path):
-    (tmp_path / "later.py").write_text(REHEARSED)
+def test_precompiling_fills_the_cache_while_the_caller_works(tmp_path):
+    (tmp_path / "later.py").write_text(PRECOMPILED)
     script = (
-        "import later; from splatpack.runtime.rehearsal import rehearsing; import splatpack\n"
-        "with splatpack.resources(threads=2, memory='4GB'), rehearsing(later.rehearse, later.double): pass\n"
+        "import later; from splatpack.runtime.precompile import precompiling; import splatpack\n"
+        "with splatpack.resources(threads=2, memory='4GB'), precompiling(later.warm, later.double): pass\n"
         "print(later.double(2), sum(later.double.compiled().stats.cache_hits.values()))"
     )
     env = os.environ | {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
