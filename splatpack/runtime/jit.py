@@ -52,10 +52,11 @@ class Kernel:
         numba = _numba()
         with _building:
             if self._compiled is None:
-                self._stamp = _checksum(self._function)
                 if self._options is None:
+                    self._stamp = _file_checksum(self._function.__code__.co_filename)
                     self._compiled = numba.extending.intrinsic(self._function)
                 else:
+                    self._stamp = _checksum(self._function)
                     self._compiled = self._dispatcher(numba.njit(**self._options)(self._linked()))
             return self._compiled
 
