@@ -44,6 +44,12 @@ class Header:
         return block
 
 
+def row_bytes(header: Header) -> int:
+    """What one splat takes in memory."""
+    row = header.allocate(1)
+    return sum(array.nbytes for array in (*row.arrays, *row.extras.values()))
+
+
 class Source(ABC):
     """A scene that can be read any number of times, block by block. Close it, or use it in `with`."""
 

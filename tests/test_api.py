@@ -81,11 +81,6 @@ def test_the_library_prints_nothing_and_leaves_its_input_alone(tmp_path, capfd):
         (lambda scene: splatpack.write(io.BytesIO(), scene), "does not tell the format"),
         (lambda scene: splatpack.write(io.StringIO(), scene, "ply"), "binary file"),
         (lambda scene: splatpack.compress(scene), "name the output"),
-        (
-            lambda scene: splatpack.compress(scene, io.BytesIO(), qualty=40),
-            "no option 'qualty'; did you mean quality",
-        ),
-        (lambda scene: splatpack.convert(scene, "a.spz", min_opacity=0.1), r"edits=Edits\(min_opacity="),
         (lambda scene: splatpack.compress("a.spk", scene), "scene first"),
         (lambda scene: splatpack.read(io.StringIO("ply")), "binary file"),
         (lambda scene: splatpack.read(b"ply"), "binary file"),

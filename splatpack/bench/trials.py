@@ -12,15 +12,9 @@ from splatpack.codec.compose import Codec
 from splatpack.codec.registry import is_built_in, stage_class, stage_ids
 from splatpack.errors import OptionError
 from splatpack.formats.registry import all_formats, get_format
-from splatpack.jobs.settings import ADAPTIVE_FORMATS
 
 DEFAULT_QUALITIES = (34.0, 38.0, 42.0, 46.0)
 
-_SWEEPS: dict[str, tuple[str, Sequence[Any]]] = {
-    "ksplat": ("level", (0, 1, 2)),
-    "spz": ("sh_bits", ([5, 4], [6, 5], [7, 6], [8, 8])),
-    "sog": ("palette_size", (1024, 4096, 16384)),
-}
 _CHUNKED_SH = ("codebook:256", "codebook:4096", "codebook:16384", "spz", "8bit")
 
 
@@ -87,17 +81,18 @@ def built_in_trials(qualities: Sequence[float], cameras: bool = False, refine: b
     """
     aids = ["cameras"] * cameras + ["refine"] * refine
     trials = [
-        _adaptive(format, aids[:count], float(quality))
-        for format in ADAPTIVE_FORMATS
+        _adaptive(format.name, aids[:count], float(quality))
+        for format in all_formats()
+        if format.encoder
         for count in range(len(aids) + 1)
         for quality in qualities
     ]
     trials += _swept("spk-chunked", "spk", "sh", _CHUNKED_SH, {"preset": "chunked"}, about_sh=True)
     trials += [own_trial(f"spk-{preset}", "", "spk", {"preset": preset}) for preset in ("half", "lossless")]
     for format in all_formats():
-        if format.name in _SWEEPS:
-            trials += _swept(format.name, format.name, *_SWEEPS[format.name], {}, format.name != "ksplat")
-        elif format.name != "spk" and _can_write(format):
+        if sweep := format.sweep:
+            trials += _swept(format.name, format.name, sweep.option, sweep.values, {}, sweep.about_sh)
+        elif not format.presets and _can_write(format):
             trials.append(own_trial(format.name, "", format.name, {}))
     for stage_id in stage_ids():
         if not is_built_in(stage_id) and (codec := _chunked_with(stage_id)):

@@ -14,17 +14,17 @@ ENTRY_POINT_GROUP = "splatpack.stages"
 S = TypeVar("S", bound=type[Stage])
 
 _BUILT_IN = {
-    "adaptive": "adaptive:AdaptiveStage",
-    "alpha": "packed:Alpha",
-    "chunks": "packed:Chunks",
-    "codebook": "vector:Codebook",
-    "extras": "exact:Extras",
-    "half": "scalar:Half",
-    "lossless": "exact:Lossless",
-    "range": "scalar:Range",
-    "sh_bands": "scalar:ShBands",
-    "smallest_three": "packed:SmallestThree",
-    "step": "scalar:Step",
+    "adaptive": "splatpack.codec.adaptive:AdaptiveStage",
+    "alpha": "splatpack.codec.packed:Alpha",
+    "chunks": "splatpack.codec.packed:Chunks",
+    "codebook": "splatpack.codec.vector:Codebook",
+    "extras": "splatpack.codec.exact:Extras",
+    "half": "splatpack.codec.scalar:Half",
+    "lossless": "splatpack.codec.exact:Lossless",
+    "range": "splatpack.codec.scalar:Range",
+    "sh_bands": "splatpack.codec.scalar:ShBands",
+    "smallest_three": "splatpack.codec.packed:SmallestThree",
+    "step": "splatpack.codec.scalar:Step",
 }
 _registered: dict[str, type[Stage]] = {}
 
@@ -59,7 +59,7 @@ def added_stages() -> list[type[Stage]]:
 def stage_class(stage_id: str) -> type[Stage]:
     if stage_id in _BUILT_IN:
         module, name = _BUILT_IN[stage_id].split(":")
-        return getattr(import_module(f"splatpack.codec.{module}"), name)
+        return getattr(import_module(module), name)
     if stage_id in _registered:
         return _registered[stage_id]
     offers = {entry.value: entry for entry in _entry_points().select(name=stage_id)}

@@ -15,11 +15,10 @@ from typing import Any, TypeVar
 from splatpack.engine.cluster import Cluster
 from splatpack.engine.store import FolderStore, MemoryStore, Store
 from splatpack.engine.workspace import ResumeKey, Workspace
-from splatpack.jobs.scenes import row_bytes
 from splatpack.runtime.progress import note, task
 from splatpack.runtime.resources import current, resources, working_memory
 from splatpack.runtime.threads import available_threads, run_in_order
-from splatpack.source import Source
+from splatpack.source import Source, row_bytes
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -18,12 +18,11 @@ from splatpack.engine.job import Job
 from splatpack.engine.runs import Run, map_runs
 from splatpack.engine.store import Store
 from splatpack.formats.losses import clipped_notes, dropped_notes
-from splatpack.jobs.scenes import row_bytes
 from splatpack.kernels.morton import morton_order
 from splatpack.kernels.rows import take_rows
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import ATTRIBUTES, Splats, is_passive
-from splatpack.source import Header, Part, Source
+from splatpack.source import Header, Part, Source, row_bytes
 
 REGION_SPLATS = 400_000
 _ABSURD = 1000

@@ -9,8 +9,7 @@ from typing import TypeVar
 
 from splatpack.edit.sources import first_block
 from splatpack.engine.job import Job
-from splatpack.jobs.scenes import row_bytes
-from splatpack.source import PART_ROWS, Part, Source
+from splatpack.source import PART_ROWS, Part, Source, row_bytes
 
 R = TypeVar("R")
 Run = list[tuple[int, Part]]

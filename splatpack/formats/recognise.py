@@ -1,9 +1,13 @@
-"""Tell what a file is from its first bytes, without importing any format's module."""
+"""Tell what a file is from its first bytes, without importing any format's module.
+
+Each `Format` in the registry says how it is recognised, by asking a `Probe`.
+"""
 
 from __future__ import annotations
 
 import json
 import re
+from functools import cached_property
 
 from splatpack.runtime.inputs import InputFile
 
@@ -11,12 +15,6 @@ _HEAD = 4096
 _LONG_HEAD = 1 << 18
 """Room for a PLY header full of comments, or for the JSON keys that come after a long array."""
 
-_SIGNATURES = {b"\x89SPK": "spk", b"NGSP": "spz", b"\x1f\x8b\x08": "spz", b"glTF": "gltf"}
-_JSON_KEYS = {
-    "streamed_sog": r'"lodLevels"\s*:',
-    "gltf": r'"(KHR_gaussian_splatting|accessors|bufferViews|meshes)"',
-    "sog": r'"(means|quats|sh0)"\s*:',
-}
 _FOREIGN_BYTES = {
     b"\x89PNG\r\n": "a PNG image",
     b"%PDF-": "a PDF document",
@@ -38,29 +36,61 @@ _FOREIGN_TEXT = {
 }
 
 
-def recognise_content(file: InputFile) -> str | None:
-    """The name of the built-in format that the file's content shows, if any."""
-    head = file.head(_HEAD)
-    for signature, name in _SIGNATURES.items():
-        if head.startswith(signature):
-            return name
-    if re.match(rb"(\xef\xbb\xbf)?ply\s", head, re.IGNORECASE):
-        header = (head if b"end_header" in head else file.head(_LONG_HEAD)).partition(b"\nend_header")[0]
-        return "compressed_ply" if re.search(rb"\nproperty\s+\w+\s+packed_position\s", header) else "ply"
-    if head.startswith(b"PK\x03\x04"):
-        return _recognise_archive(file)
-    if len(head) == _HEAD and head.startswith(b"\0\1\0\0") and not any(head[64:]):
-        return "ksplat"
-    text = _as_text(head)
-    if text.startswith("{"):
-        text = _as_text(file.head(_LONG_HEAD))
-        return next((name for name, keys in _JSON_KEYS.items() if re.search(keys, text)), None)
-    return "csv" if re.match(r".*(f_dc_0|scale_0|rot_0)\W*[,;\t]", text, re.IGNORECASE) else None
+class Probe:
+    """The start of a file, seen in the ways that tell formats apart. Each is worked out when first asked."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file, self.head = file, file.head(_HEAD)
+
+    @cached_property
+    def text(self) -> str:
+        """The head as text; empty if it is binary."""
+        return _as_text(self.head)
+
+    @cached_property
+    def ply_header(self) -> bytes:
+        """The header of a PLY; empty for any other file."""
+        if not re.match(rb"(\xef\xbb\xbf)?ply\s", self.head, re.IGNORECASE):
+            return b""
+        head = self.head if b"end_header" in self.head else self.file.head(_LONG_HEAD)
+        return head.partition(b"\nend_header")[0]
+
+    @cached_property
+    def zip_names(self) -> list[str]:
+        """The names of a ZIP archive's files, without their folders; empty for any other file."""
+        if not self.head.startswith(b"PK\x03\x04"):
+            return []
+        import zipfile
+
+        try:
+            with zipfile.ZipFile(self.file.stream()) as archive:
+                return [name.rpartition("/")[2] for name in archive.namelist()]
+        except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
+            raise self.file.error(f"is a damaged or cut ZIP archive ({error})") from error
+
+    @cached_property
+    def _json(self) -> str:
+        return _as_text(self.file.head(_LONG_HEAD)) if self.text.startswith("{") else ""
+
+    def has_ply_property(self, name: str) -> bool:
+        return bool(re.search(rb"\nproperty\s+\w+\s+%b\s" % name.encode(), self.ply_header))
+
+    def in_json(self, pattern: str) -> bool:
+        """Whether the file is a JSON object with this regular expression near its start."""
+        return bool(re.search(pattern, self._json))
+
+    def in_first_line(self, pattern: str) -> bool:
+        """Whether the file is text, but not JSON, with this regular expression in its first line."""
+        return not self._json and bool(re.match(f".*{pattern}", self.text, re.IGNORECASE))
 
 
-def describe_unknown(file: InputFile) -> str | None:
+def describe_unknown(probe: Probe) -> str | None:
     """What a file that is not a scene is instead, where that can be told."""
-    head = file.head(_HEAD)
+    head = probe.head
+    if "data.pkl" in probe.zip_names:
+        return "is a PyTorch checkpoint; export a PLY from the trainer"
+    if head.startswith(b"PK\x03\x04"):
+        return "is a ZIP archive that holds neither a SOG nor NumPy arrays; unpack it first"
     for signature, kind in _FOREIGN_BYTES.items():
         if head.startswith(signature):
             return f"is {kind}"
@@ -68,7 +98,7 @@ def describe_unknown(file: InputFile) -> str | None:
         return "is a JPEG image"
     if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
         return "is a WebP image; for a loose SOG, give its meta.json"
-    text = _as_text(head)
+    text = probe.text
     kinds = (kind for pattern, kind in _FOREIGN_TEXT.items() if re.match(pattern, text, re.IGNORECASE))
     return next((f"is {kind}" for kind in kinds), None)
 
@@ -77,20 +107,3 @@ def _as_text(head: bytes) -> str:
     """The bytes as text without leading white space; empty if they are binary."""
     text = head.decode(json.detect_encoding(head), "replace").lstrip()
     return "" if re.search(r"[\x00-\x08\x0e-\x19]", text) else text
-
-
-def _recognise_archive(file: InputFile) -> str:
-    import zipfile
-
-    try:
-        with zipfile.ZipFile(file.stream()) as archive:
-            names = [name.rpartition("/")[2] for name in archive.namelist()]
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
-        raise file.error(f"is a damaged or cut ZIP archive ({error})") from error
-    if "meta.json" in names:
-        return "sog"
-    if any(name.endswith(".npy") for name in names):
-        return "npz"
-    if "data.pkl" in names:
-        raise file.error("is a PyTorch checkpoint; export a PLY from the trainer")
-    raise file.error("is a ZIP archive that holds neither a SOG nor NumPy arrays; unpack it first")

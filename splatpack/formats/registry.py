@@ -6,49 +6,80 @@ Another package adds a format by naming a `Format` in the entry-point group "spl
 from __future__ import annotations
 
 import functools
-import inspect
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from splatpack.edit.settings import Edits
 from splatpack.errors import FormatError, OptionError
 from splatpack.formats.base import WriteReport
-from splatpack.formats.recognise import describe_unknown, recognise_content
+from splatpack.formats.recognise import Probe, describe_unknown
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location, file_name, is_folder, join, location_exists, location_path
+from splatpack.runtime.options import Option, check_options, keywords_of
 from splatpack.runtime.outputs import Output
 from splatpack.source import Source
 
-FOLDER_INDEXES = ("lod-meta.json", "meta.json")
-"""The files that make a folder one scene, in order of preference."""
 
-_MEANT = (
-    {name: name for name in ("force", "format", "threads", "memory", "scratch", "scheduler", "edits")}
-    | {name: f"{name}, which compress takes" for name in ("quality", "size", "cameras", "refine", "lod")}
-    | {name: f"edits=Edits({name}=...)" for name in Edits.__dataclass_fields__}
-    | {"overwrite": "force"}
-)
-"""Keywords of the API's functions that write, and how to point to each."""
+class Sweep(NamedTuple):
+    """The writer's option that trades size for quality, and the values that `bench` tries."""
+
+    option: str
+    values: Sequence[Any]
+    about_sh: bool = True
+    """The option changes nothing in a scene without higher SH bands."""
 
 
 @dataclass(frozen=True)
 class Format:
-    """One file format. `module` follows the contract in `splatpack.formats.base`."""
+    """A file format, and all that splatpack can do with it. Other code asks these fields, not the name."""
 
     name: str
     module: str
+    """Has `open_source` and, if the format can be written, `write`. `formats.base` has the rules."""
     endings: tuple[str, ...]
-    """How its file names end, in lower case. The first is the one to write."""
-    signature: bytes | None = None
-    """The first bytes of its files, for a format that is added from outside."""
+    """How its file names end, in lower case. The first is the one to write. An ending without a leading
+    dot, such as "meta.json", is the index file of a folder that holds one scene."""
+    signature: bytes | tuple[bytes, ...] | None = None
+    """The first bytes of its files."""
     known_by_name: bool = False
-    """Its files have no signature, so that the name has to do."""
+    """Its files may have no mark in their content, so that the name has to do."""
+    _: KW_ONLY
+    recognises: Callable[[Probe], Any] | None = field(default=None, repr=False)
+    """For files with no fixed signature: gives a true value if the content is of this format."""
+    read_options: Mapping[str, Option] = field(default_factory=dict, repr=False, hash=False)
+    """The keywords of `open_source` that have a flag. The command line reaches others by --read-option."""
+    write_options: Mapping[str, Option] = field(default_factory=dict, repr=False, hash=False)
+    """Likewise for `write`."""
+    axes: str = "RDF"
+    """The axes that its files are stored in. Its reader and writer turn a scene to and from RDF."""
+    encoder: str | None = None
+    """The module of its rate-controlled encoder, with `start`. It gives `compress` its quality and size."""
+    levels: Literal["never", "optional", "always"] = "never"
+    """Whether a file holds levels of detail."""
+    by_range: bool = False
+    """Any block can be read without those before it, so that Dask workers can each fetch their own."""
+    presets: bool = False
+    """It stores any `Codec`, and so the fixed presets."""
+    plain: bool = False
+    """It holds uncompressed values, so that `decompress` has nothing to do with it."""
+    common_ending: bool = False
+    """Logs and meshes end the same way, so a search takes such a file only if it opens as a scene."""
+    sweep: Sweep | None = field(default=None, hash=False)
+
+    def matches(self, probe: Probe) -> bool:
+        """Whether a file's content shows that it is of this format."""
+        signatures = (self.signature,) if isinstance(self.signature, bytes) else self.signature or ()
+        return probe.head.startswith(signatures) or bool(self.recognises and self.recognises(probe))
 
     def reader(self) -> Callable[..., Source]:
         return import_module(self.module).open_source
+
+    def reads(self, option: str) -> bool:
+        """Whether its reader has this option."""
+        known = keywords_of(self.reader())
+        return known is None or option in known
 
     def writer(self) -> Callable[..., WriteReport]:
         writer = getattr(import_module(self.module), "write", None)
@@ -58,23 +89,160 @@ class Format:
 
     def checked_writer(self, location: Location, options: dict[str, Any]) -> Callable[..., WriteReport]:
         """`writer`, once it is known to take `options`. `location` is for the message."""
-        check_options(self.writer(), options, f"{file_name(location)}: writing {self.name}", _MEANT)
+        check_options(self.writer(), options, f"{file_name(location)}: writing {self.name}")
         return self.writer()
 
+    def start_encoder(self, *arguments: Any, **options: Any) -> Any:
+        """Call `start` of its `encoder` module."""
+        if self.encoder is None:
+            raise OptionError(f"the {self.name} format has no rate-controlled encoder; use convert")
+        return import_module(self.encoder).start(*arguments, **options)
 
-_BUILT_IN = (
-    Format("ply", "splatpack.formats.ply.format", (".ply",)),
-    Format("compressed_ply", "splatpack.formats.compressed_ply.format", (".compressed.ply",)),
-    Format("splat", "splatpack.formats.splat", (".splat",), known_by_name=True),
-    Format("ksplat", "splatpack.formats.ksplat.format", (".ksplat",), known_by_name=True),
-    Format("spz", "splatpack.formats.spz.format", (".spz",)),
-    Format("sog", "splatpack.formats.sog.format", (".sog", "meta.json")),
-    Format("streamed_sog", "splatpack.formats.streamed_sog.format", ("lod-meta.json",)),
-    Format("gltf", "splatpack.formats.gltf.format", (".glb", ".gltf"), known_by_name=True),
-    Format("csv", "splatpack.formats.csv.format", (".csv",), known_by_name=True),
-    Format("npz", "splatpack.formats.npz.format", (".npz",)),
-    Format("spk", "splatpack.formats.spk.format", (".spk",)),
+
+def _sh_bits(text: str) -> int | tuple[int, ...]:
+    words = text.split(",")
+    if len(words) > 2 or not all(word.strip().isdecimal() and len(word) < 9 for word in words):
+        raise OptionError(f"--sh-bits takes one whole number or two, such as 5,4, not {text!r}")
+    return int(text) if len(words) == 1 else tuple(map(int, words))
+
+
+_TABLE_READING = {
+    "activated": Option(
+        "both|scales|opacity|none",
+        "Which of scales and opacity a PLY, CSV or NPZ holds as plain values, not as logs and logits.",
+    )
+}
+_EFFORT = Option("N", "SPZ: the zstd or gzip level. SOG: 0 to 4.", parse=int)
+_ORDER = Option("NAME", "The order of the splats; `keep` is the input's.")
+_SOG_WRITING = {
+    "version": Option("2|3", "Default: 2.", flags=["--sog-version"], parse=int),
+    "palette_size": Option("N", "SOG: the most entries of the SH palette.", parse=int),
+    "colour_error": Option("E", "SOG: the palette's RMS error, in 255ths.", parse=float),
+    "effort": _EFFORT,
+}
+
+SPK = Format(
+    "spk",
+    "splatpack.formats.spk.format",
+    (".spk",),
+    signature=b"\x89SPK",
+    read_options={
+        "partial": Option("Read what is intact of a damaged .spk, or of one cut after its coarse levels.")
+    },
+    encoder="splatpack.optimize.encoders.spk",
+    levels="optional",
+    by_range=True,
+    presets=True,
 )
+"""What `compress` writes unless told otherwise."""
+
+PLY = Format(
+    "ply",
+    "splatpack.formats.ply.format",
+    (".ply",),
+    recognises=lambda probe: probe.ply_header,
+    read_options=_TABLE_READING,
+    by_range=True,
+    plain=True,
+)
+"""What trainers write, and `decompress` unless told otherwise."""
+
+# A file is of the first format that matches it, so a special case comes before the general one.
+_BUILT_IN = (
+    SPK,
+    Format(
+        "spz",
+        "splatpack.formats.spz.format",
+        (".spz",),
+        signature=(b"NGSP", b"\x1f\x8b\x08"),
+        read_options={
+            "axes": Option("AXES", "The axes that an SPZ really has, such as RUB.", flags=["--input-axes"])
+        },
+        write_options={
+            "version": Option("2|3|4", "Default: 4.", flags=["--spz-version"], parse=int),
+            "axes": Option("AXES", "Turn an SPZ to these axes, and tag it.", flags=["--spz-axes"]),
+            "sh_bits": Option("N|N,N", "SPZ: bits for SH, or for band 1 and the rest.", parse=_sh_bits),
+            "fractional_bits": Option("N", "SPZ: positions take steps of 2^-N.", parse=int),
+            "effort": _EFFORT,
+            "order": _ORDER,
+        },
+        encoder="splatpack.optimize.encoders.spz",
+        sweep=Sweep("sh_bits", ([5, 4], [6, 5], [7, 6], [8, 8])),
+    ),
+    Format(
+        "streamed_sog",
+        "splatpack.formats.streamed_sog.format",
+        ("lod-meta.json",),
+        recognises=lambda probe: probe.in_json(r'"lodLevels"\s*:'),
+        read_options={"level": Option("N", "The level of detail to read. 0 is the finest.", parse=int)},
+        write_options=_SOG_WRITING,
+        levels="always",
+    ),
+    Format(
+        "gltf",
+        "splatpack.formats.gltf.format",
+        (".glb", ".gltf"),
+        signature=b"glTF",
+        known_by_name=True,
+        recognises=lambda probe: probe.in_json(r'"(KHR_gaussian_splatting|accessors|bufferViews|meshes)"'),
+        axes="LUF",
+        common_ending=True,
+    ),
+    Format(
+        "sog",
+        "splatpack.formats.sog.format",
+        (".sog", "meta.json"),
+        recognises=lambda probe: "meta.json" in probe.zip_names or probe.in_json(r'"(means|quats|sh0)"\s*:'),
+        write_options=_SOG_WRITING | {"order": _ORDER},
+        encoder="splatpack.optimize.encoders.sog",
+        sweep=Sweep("palette_size", (1024, 4096, 16384)),
+    ),
+    Format(
+        "compressed_ply",
+        "splatpack.formats.compressed_ply.format",
+        (".compressed.ply",),
+        recognises=lambda probe: probe.has_ply_property("packed_position"),
+        write_options={"order": _ORDER},
+        encoder="splatpack.optimize.encoders.compressed_ply",
+        by_range=True,
+    ),
+    PLY,
+    Format("splat", "splatpack.formats.splat", (".splat",), known_by_name=True, by_range=True),
+    Format(
+        "ksplat",
+        "splatpack.formats.ksplat.format",
+        (".ksplat",),
+        known_by_name=True,
+        # Version 0.1, then a 4,096-byte header that is blank but for its first 64 bytes.
+        recognises=lambda probe: probe.head.startswith(b"\0\1\0\0") and probe.head[64:4096] == bytes(4032),
+        write_options={"level": Option("0|1|2", "Default: 1.", flags=["--ksplat-level"], parse=int)},
+        by_range=True,
+        sweep=Sweep("level", (0, 1, 2), about_sh=False),
+    ),
+    Format(
+        "csv",
+        "splatpack.formats.csv.format",
+        (".csv",),
+        known_by_name=True,
+        recognises=lambda probe: probe.in_first_line(r"(f_dc_0|scale_0|rot_0)\W*[,;\t]"),
+        read_options=_TABLE_READING,
+        plain=True,
+        common_ending=True,
+    ),
+    Format(
+        "npz",
+        "splatpack.formats.npz.format",
+        (".npz",),
+        recognises=lambda probe: any(name.endswith(".npy") for name in probe.zip_names),
+        read_options=_TABLE_READING,
+        plain=True,
+        common_ending=True,
+    ),
+)
+
+FOLDER_INDEXES = tuple(ending for format in _BUILT_IN for ending in format.endings if ending[0] != ".")
+"""The files that make a folder one scene, in order of preference."""
+
 _formats = {format.name: format for format in _BUILT_IN}
 _files: weakref.WeakKeyDictionary[Source, dict[str, int]] = weakref.WeakKeyDictionary()
 
@@ -97,9 +265,10 @@ def _load_plugins() -> None:
             raise OptionError(f"the format plugin {entry.value} cannot be loaded: {error}") from error
 
 
-def all_formats() -> list[Format]:
-    """Every format, those of plugins included."""
-    _load_plugins()
+def all_formats(plugins: bool = True) -> list[Format]:
+    """Every format; without `plugins`, those known so far, sparing the scan of installed packages."""
+    if plugins:
+        _load_plugins()
     return list(_formats.values())
 
 
@@ -142,14 +311,16 @@ def output_format(location: Location, format: str | None = None) -> Format:
 
 def recognise(file: InputFile) -> Format:
     """The format of a file, by its content. Raises a `FormatError` that says what else the file is."""
-    if name := recognise_content(file):
-        return _formats[name]
-    known_foreign = describe_unknown(file)
+    probe = Probe(file)
+    for format in _BUILT_IN:
+        if format.matches(probe):
+            return format
+    known_foreign = describe_unknown(probe)
     named = split_ending(file_name(file.name))[1]
     if named and named.known_by_name and not known_foreign:
         return named
     for format in all_formats():
-        if format.signature and file.head(len(format.signature)) == format.signature:
+        if format.matches(probe):
             return format
     if file.size == 0:
         raise file.error("is empty")
@@ -157,28 +328,9 @@ def recognise(file: InputFile) -> Format:
     raise file.error(known_foreign or f"does not start like {expected} splat scene that splatpack knows")
 
 
-def check_options(
-    function: Callable[..., Any], options: dict[str, Any], subject: str, meant: dict[str, str] | None = None
-) -> None:
-    """Refuse options that a reader or writer does not have, since ignoring one would hide a mistake."""
-    parameters = inspect.signature(function).parameters.values()
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return
-    known = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
-    for name in options:
-        if name not in known:
-            raise OptionError(f"{subject} has no option {name!r}; {_option_hint(name, known, meant or {})}")
-
-
-def _option_hint(name: str, known: list[str], meant: dict[str, str]) -> str:
-    """The API passes on every keyword that it does not know, so a slip in one of its own ends up here."""
-    from difflib import get_close_matches
-
-    spellings = meant | {option: option for option in known}
-    close = get_close_matches(name, spellings, n=1, cutoff=0.75)
-    if close and spellings[close[0]] != name:
-        return f"did you mean {spellings[close[0]]}?"
-    return f"its options are {', '.join(known)}" if known else "it has none"
+def format_of(source: Source) -> Format | None:
+    """The format that a source is read from; None for a scene in memory."""
+    return _formats.get(source.header.format)
 
 
 def files_of(source: Source) -> dict[str, int]:
@@ -191,8 +343,14 @@ def folder_index(folder: str) -> str | None:
     return next((path for name in FOLDER_INDEXES if location_exists(path := join(folder, name))), None)
 
 
-def open_source(location: Location, /, format: str | None = None, **options: Any) -> Source:
-    """Open a path, a URL, a SOG folder or a binary file object. Reads the header only."""
+def open_source(
+    location: Location, /, format: str | None = None, *, taken: set[str] | None = None, **options: Any
+) -> Source:
+    """Open a path, a URL, a SOG folder or a binary file object. Reads the header only.
+
+    An option that the format's reader lacks is refused. With `taken`, which is for options that serve
+    several inputs, it is passed over, and the names of those that the reader has are added to the set.
+    """
     if (folder := location_path(location)) is not None and is_folder(folder):
         if (index := folder_index(folder)) is None:
             raise FormatError(f"{folder}: is a folder with no {' or '.join(FOLDER_INDEXES)} in it")
@@ -201,6 +359,9 @@ def open_source(location: Location, /, format: str | None = None, **options: Any
     try:
         chosen = recognise(file) if format is None else get_format(format)
         reader = chosen.reader()
+        if taken is not None:
+            options = {name: value for name, value in options.items() if chosen.reads(name)}
+            taken.update(options)
         check_options(reader, options, f"{file.name}: reading {chosen.name}")
         source = reader(file, **options)
         _files[source] = file.family

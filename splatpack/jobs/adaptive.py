@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -47,8 +46,7 @@ def compress_adaptive(
     source: Source, output: Output, format: Format, job: Job, settings: CompressSettings
 ) -> CompressReport:
     target = target_of(settings)
-    start = import_module(f"splatpack.optimize.encoders.{format.name}").start
-    encoder, losses = start(source, settings.sh_degree, recorded(settings), **settings.options)
+    encoder, losses = format.start_encoder(source, settings.sh_degree, recorded(settings), **settings.options)
     best = choose_encoding(source, job, encoder, losses.sh_degree, settings, target)
     if target.size and best.size and best.size > target.size:
         raise LimitError(f"{output.name}: cannot be made smaller than {best.size:,} bytes")

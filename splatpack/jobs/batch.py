@@ -19,9 +19,6 @@ from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import note, task
 from splatpack.runtime.report import Report, Table, format_size
 
-_OFTEN_NOT_SCENES = ("csv", "npz", "gltf")
-"""A search takes a file of these formats only if it opens as a scene: logs and meshes end the same way."""
-
 
 @dataclass(frozen=True)
 class Entry:
@@ -169,7 +166,7 @@ def _search(top: str, outputs: str, skip: Collection[str]) -> Iterator[tuple[str
             if format is None or format.name in skip or of_the_run:
                 yield path, False
             else:
-                doubtful = seed or format.name in _OFTEN_NOT_SCENES
+                doubtful = seed or format.common_ending
                 yield path, not doubtful or _is_scene(path)
 
 

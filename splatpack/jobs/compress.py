@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from splatpack.engine.job import Job
 from splatpack.engine.workspace import resume_key
 from splatpack.errors import OptionError
-from splatpack.formats.registry import Format, output_format
+from splatpack.formats.registry import Format, all_formats, output_format
 from splatpack.jobs.arguments import moved_cameras
 from splatpack.jobs.convert import completed
 from splatpack.jobs.reports import CompressReport
 from splatpack.jobs.scenes import Input
-from splatpack.jobs.settings import ADAPTIVE_FORMATS, CompressSettings
+from splatpack.jobs.settings import CompressSettings
 from splatpack.runtime.locations import Location, file_name
 from splatpack.runtime.outputs import Output
 from splatpack.source import Source
@@ -38,23 +39,29 @@ def compress_input(
 
 
 def _check_format(name: str, format: Format, settings: CompressSettings) -> None:
-    if settings.lod and format.name not in ("spk", "streamed_sog"):
-        raise OptionError(f"{name}: --lod writes a .spk, or a streamed SOG named lod-meta.json")
-    if format.name not in (*ADAPTIVE_FORMATS, "streamed_sog"):
+    def endings(test: Callable[[Format], object]) -> str:
+        return ", ".join(other.endings[0] for other in all_formats() if test(other))
+
+    if settings.lod and format.levels == "never":
+        raise OptionError(f"{name}: --lod writes one of {endings(lambda other: other.levels != 'never')}")
+    if not _compressible(format):
+        raise OptionError(f"{name}: compress writes {endings(_compressible)}; use convert for this")
+    if settings.preset != "adaptive" and not format.presets:
         raise OptionError(
-            f"{name}: compress writes .spk, .spz, .sog and .compressed.ply; use convert for this"
-        )
-    if settings.preset != "adaptive" and format.name != "spk":
-        raise OptionError(
-            f"{name}: --preset and --sh are for .spk; convert writes {format.name} without rendering"
+            f"{name}: --preset and --sh are for {endings(lambda other: other.presets)}; "
+            f"convert writes {format.name} without rendering"
         )
     format.checked_writer(name, settings.options)
+
+
+def _compressible(format: Format) -> bool:
+    return format.encoder is not None or format.levels == "always"
 
 
 def _encode(
     source: Source, output: Output, format: Format, job: Job, settings: CompressSettings
 ) -> CompressReport:
-    if settings.lod or format.name == "streamed_sog":
+    if settings.lod or format.levels == "always":
         from splatpack.jobs.lod import compress_lod
 
         return compress_lod(source, output, format, job, replace(settings, lod=True))

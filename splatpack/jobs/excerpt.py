@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from splatpack.jobs.scenes import row_bytes
 from splatpack.kernels.morton import morton_order
 from splatpack.runtime.resources import working_memory
 from splatpack.scene import Splats
-from splatpack.source import MemorySource, Source, copy_splats
+from splatpack.source import MemorySource, Source, copy_splats, row_bytes
 
 WHOLE_SPLATS = 1_000_000
 _SAMPLE_ROWS = 1 << 15

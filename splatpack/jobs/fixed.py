@@ -17,12 +17,11 @@ from splatpack.engine.runs import Run, map_runs
 from splatpack.formats.spk.encode import Encoding, choose_codec, encode_source
 from splatpack.formats.spk.writer import write_spk
 from splatpack.jobs.reports import CompressReport
-from splatpack.jobs.scenes import row_bytes
 from splatpack.jobs.settings import CompressSettings
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
-from splatpack.source import Source
+from splatpack.source import Source, row_bytes
 
 _REGION_SPLATS = 1 << 18
 

@@ -38,7 +38,7 @@ _FEWEST_PER_LEAF = 16
 def compress_lod(
     source: Source, output: Output, format: Format, job: Job, settings: CompressSettings
 ) -> CompressReport:
-    if format.name == "streamed_sog":
+    if format.levels == "always":
         return _streamed_sog(without_filter(source), output, job, settings)
     if settings.preset != "adaptive":
         return _fixed_tree(without_filter(source), output, job, settings)

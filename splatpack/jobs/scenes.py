@@ -12,25 +12,18 @@ from typing import Any, TypeVar
 
 from splatpack.edit.settings import Edits
 from splatpack.errors import LimitError, OptionError
-from splatpack.formats.registry import files_of, folder_index, open_source
+from splatpack.formats.registry import files_of, folder_index, format_of, open_source
 from splatpack.jobs.trainers import find_scene
 from splatpack.runtime.locations import Location, file_system, is_url, is_web, location_name, location_path
 from splatpack.scene import Splats
-from splatpack.source import Header, MemorySource, Source
+from splatpack.source import MemorySource, Source, row_bytes
 
 Scene = Splats | Source | Location
 Given = TypeVar("Given", bound=Scene)
 
 MAX_ORIGIN = 1e20
 
-_READ_BY_RANGE = ("ply", "compressed_ply", "splat", "ksplat", "spk")
 _TRANSFORMS = ("axes", "mirror", "scale", "rotate", "translate", "matrix")
-
-
-def row_bytes(header: Header) -> int:
-    """What one splat takes in memory."""
-    row = header.allocate(1)
-    return sum(array.nbytes for array in (*row.arrays, *row.extras.values()))
 
 
 def locate(scene: Given) -> Given | str:
@@ -41,16 +34,28 @@ def locate(scene: Given) -> Given | str:
 
 
 @contextmanager
-def as_source(scene: Scene, /, **options: Any) -> Iterator[Source]:
+def as_source(scene: Scene, /, *, taken: set[str] | None = None, **options: Any) -> Iterator[Source]:
     """A source over `Splats`, a location or a source. Only what is opened here is closed."""
     scene = locate(scene)
     if not isinstance(scene, Splats | Source):
-        with open_source(scene, **options) as source:
+        with open_source(scene, taken=taken, **options) as source:
             yield _within_reach(source)
-    elif options:
+    elif options and taken is None:
         raise OptionError(f"{', '.join(options)}: options for reading apply to files, not to an open scene")
     else:
         yield _within_reach(MemorySource(scene) if isinstance(scene, Splats) else scene)
+
+
+@contextmanager
+def as_sources(scenes: Sequence[Scene], options: dict[str, Any] | None) -> Iterator[list[Source]]:
+    """`as_source` of each scene. A reading option serves those whose format has it, and one at least must."""
+    options, taken = options or {}, {"format"} if len(scenes) > 1 else None
+    with ExitStack() as stack:
+        sources = [stack.enter_context(as_source(scene, taken=taken, **options)) for scene in scenes]
+        if taken is not None and (unused := options.keys() - taken):
+            names = ", ".join(source.name for source in sources)
+            raise OptionError(f"{names}: none of these is read with an option {min(unused)!r}")
+        yield sources
 
 
 def _within_reach(source: Source) -> Source:
@@ -75,7 +80,7 @@ class Input:
             raise OptionError("there is no input")
         self.edits, self.options = edits or Edits(), options or {}
         with ExitStack() as stack:
-            self.originals = [stack.enter_context(as_source(scene, **self.options)) for scene in self.scenes]
+            self.originals = stack.enter_context(as_sources(self.scenes, self.options))
             self._open = stack.pop_all()
         self.name = " + ".join(source.name for source in self.originals)
         self.count = sum(source.header.count for source in self.originals)
@@ -86,8 +91,8 @@ class Input:
         if len(self.originals) == 1 and not self.edits:
             return only
         box_comes_first = self.edits.box is not None and not _chosen(self.edits, _TRANSFORMS)
-        is_whole_spk = len(self.originals) == 1 and only.header.format == "spk" and "box" not in self.options
-        if box_comes_first and is_whole_spk and self.paths():
+        format = format_of(only) if len(self.originals) == 1 and "box" not in self.options else None
+        if box_comes_first and format and format.reads("box") and self.paths():
             inside = self._open.enter_context(as_source(self.scenes[0], **self.options, box=self.edits.box))
             removed = f"Removed {self.count - inside.header.count:,} splats outside the box."
             inside.header = replace(inside.header, notes=(*inside.header.notes, removed))
@@ -110,8 +115,7 @@ class Input:
 
     def reopener(self) -> Callable[[], Source] | None:
         """A picklable function that gives another process the same source, if it can read that by range."""
-        headers, paths = [source.header for source in self.originals], self.paths()
-        ranged = all(h.format in _READ_BY_RANGE and h.details.get("encoding") != "ascii" for h in headers)
+        paths, ranged = self.paths(), all(map(_read_by_range, self.originals))
         needs_no_pass = self.edits == _chosen(self.edits, (*_TRANSFORMS, "sh_degree"))
         if not (paths and ranged and needs_no_pass and self.options.keys() <= {"activated", "format"}):
             return None
@@ -131,6 +135,11 @@ class Input:
         self._open.close()
 
 
+def _read_by_range(source: Source) -> bool:
+    format = format_of(source)
+    return format is not None and format.by_range and source.header.details.get("encoding") != "ascii"
+
+
 def _chosen(edits: Edits, names: Sequence[str]) -> Edits:
     return Edits(**{name: getattr(edits, name) for name in names})
 
@@ -143,7 +152,7 @@ def _edited(sources: Sequence[Source], edits: Edits) -> Source:
 
 
 def _reopen(paths: list[str], edits: Edits, options: dict[str, Any]) -> Source:
-    return _edited([open_source(path, **options) for path in paths], edits)
+    return _edited([open_source(path, taken=set(), **options) for path in paths], edits)
 
 
 def _stamp(path: str) -> Any:

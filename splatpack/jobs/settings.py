@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from splatpack.render.camera import Camera
 
 PRESETS = ("adaptive", "chunked", "half", "lossless")
-ADAPTIVE_FORMATS = ("spk", "spz", "sog", "compressed_ply")
-"""Each has a module `optimize.NAME_encoder`, whose `start` gives its encoder."""
 
 _LEAST_QUALITY = 10.0
 """A blank picture does about this well, so a lower number was meant on some other scale."""

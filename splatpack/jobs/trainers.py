@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from splatpack.errors import FormatError
-from splatpack.formats.registry import split_ending
+from splatpack.formats.registry import PLY, split_ending
 
 SEED_CLOUDS = frozenset({"input.ply", "points3d.ply", "sparse_pc.ply"})
 """The plain point clouds that training starts from, which trainers leave beside their results."""
@@ -39,7 +39,7 @@ def find_scene(folder: Path) -> Path:
             return final if final.is_file() else max(steps)[1]
     files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
     formats = {path: split_ending(path.name)[1] for path in files if path.name.lower() not in SEED_CLOUDS}
-    masters = [path for path, format in formats.items() if format and format.name == "ply"]
+    masters = [path for path, format in formats.items() if format is PLY]
     scenes = masters or [path for path, format in formats.items() if format]
     if len(scenes) > 1:
         names = ", ".join(path.name for path in scenes[:4]) + ", ..." * (len(scenes) > 4)
