@@ -12,7 +12,7 @@ from PIL import Image
 
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
-from splatpack.jobs.compare import LEAST_COVERAGE, judging_views, score
+from splatpack.jobs.compare import LEAST_COVERAGE, judging_views
 from splatpack.jobs.comparison import Score
 from splatpack.jobs.excerpt import held_if_small
 from splatpack.render.camera import Camera
@@ -57,7 +57,7 @@ class Judge:
         scores, picture = [], b""
         with open_source(decoded) as source:
             for number, image in enumerate(self._images(source)):
-                scores.append(score("", np.load(self._folder / f"view{number}.npy"), image))
+                scores.append(Score.between("", np.load(self._folder / f"view{number}.npy"), image))
                 picture = _webp(image) if number == self._shown else picture
             return Verdict(
                 source.header.count, Score.pooled("", scores), min(s.psnr for s in scores), picture

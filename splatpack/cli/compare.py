@@ -9,10 +9,12 @@ from splatpack.runtime.report import Report
 
 def command(
     a: Annotated[str, Argument(metavar="A", help="The original scene, in any format.")],
-    b: Annotated[str, Argument(metavar="B", help="The scene to measure against it.")],
+    b: Annotated[
+        str | None, Argument(metavar="[B]", help="The scene to measure against it. Optional with --photos.")
+    ] = None,
     cameras: CameraPath = None,
     photos: Annotated[
-        str | None, option("DIR", "Also score both scenes against the cameras' photos.")
+        str | None, option("DIR", "Score against the cameras' photos, or a dataset's test photos.")
     ] = None,
     views: Annotated[
         int | None, option("N", "How many views. Default: every camera, or 24 generated ones.")

@@ -1,26 +1,24 @@
-"""What one scene has lost against another, in pictures and in attributes."""
+"""What one scene has lost against another, in pictures and in attributes; and scenes against photos."""
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from splatpack.errors import OptionError
-from splatpack.jobs.comparison import Comparison, PhotoScores, Score
+from splatpack.jobs.comparison import Comparison, Evaluation, PhotoScore, PhotoScores, Score
 from splatpack.jobs.excerpt import Excerpt, held_if_small
-from splatpack.jobs.photos import match_photos
+from splatpack.jobs.photos import Photo, load_dataset, match_photos
 from splatpack.jobs.scenes import Scene, as_source
-from splatpack.render import metrics
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
-from splatpack.render.images import encode_image, error_image, read_photo, to_bytes
+from splatpack.render.images import encode_image, error_image, to_bytes
 from splatpack.render.matching import AttributeErrors, attribute_errors
 from splatpack.render.perceptual import Lpips
 from splatpack.render.renderer import default_near
@@ -44,7 +42,7 @@ LEAST_COVERAGE = 1e-3
 
 def compare(
     a: Scene,
-    b: Scene,
+    b: Scene | None = None,
     cameras: Cameras | None = None,
     photos: str | os.PathLike[str] | None = None,
     *,
@@ -57,77 +55,74 @@ def compare(
     threads: int | None = None,
     memory: int | str | None = None,
     scratch: str | os.PathLike[str] | None = None,
-) -> Comparison:
-    """Render scene `b` and its original `a` from the same views, and measure how they differ.
+) -> Comparison | Evaluation:
+    """Render scene `b` and its original `a` from the same views, and return their `Comparison`.
 
     `cameras` are `Camera` objects or where they are stored; without them, views of `a` are generated.
-    `photos` is a folder of the cameras' photos, to score both scenes against. `views` sets how many views
-    to generate, or to pick evenly from the cameras. `width` and `background` override the cameras' own.
-    `lpips` is True or the path of VGG-16's weights. `images` is a folder for side-by-side and error images.
+    `photos` is a folder of the cameras' photos, or without `cameras` a dataset whose test photos are used.
+    Both scenes are scored against them; with no `b`, the result is the `Evaluation` of `a` alone.
+    `views` sets how many views to generate, or to pick evenly from the cameras. `width` and `background`
+    override the cameras' own. `lpips` is True or the path of VGG-16's weights. `images` is a folder for
+    side-by-side and error images.
     """
     if views is not None and views < 1:
         raise OptionError(f"views must be at least 1, not {views}")
-    if photos is not None and (cameras is None or width is not None):
-        raise OptionError("photos need their cameras, and are compared at their own width")
+    if b is None and photos is None:
+        raise OptionError("give a second scene to compare with, or --photos to score one scene alone")
     notes: list[str] = []
-    shots = None if cameras is None else _given_shots(as_cameras(cameras), photos, views, notes)
-    perceptual = Lpips(None if lpips is True else lpips) if lpips else None
-    with resources(threads, memory, scratch), as_source(a) as opened_a, as_source(b) as opened_b:
-        first, second = held_if_small(opened_a), held_if_small(opened_b)
-        generate = 0 if shots else views or GENERATED_VIEWS
-        near, generated, attributes = _survey(first, second, generate)
-        shots = _finished(shots or [_Shot(camera) for camera in generated], width, background, images, force)
-        tally = _Tally(perceptual, force)
+    given = picked_evenly(_given_shots(cameras, photos, width, notes), views)
+    tally = _Tally(Lpips(None if lpips is True else lpips) if lpips else None, force)
+    with resources(threads, memory, scratch), ExitStack() as stack:
+        opened = [stack.enter_context(as_source(scene)) for scene in ([a] if b is None else [a, b])]
+        sources = [held_if_small(source) for source in opened]
+        near, generated, attributes = _survey(sources, 0 if given else views or GENERATED_VIEWS)
+        shots = _finished(given or [_Shot(camera) for camera in generated], width, background, images, force)
         with progress.task("Comparing", len(shots)) as advance:
-            for shot, pictures, coverage in _pictures(first, second, shots, near):
+            for shot, pictures, coverage in _pictures(sources, shots, near):
                 tally.add(shot, pictures, coverage)
                 advance(1)
-        if cameras is not None and first.header.count and tally.coverage < LEAST_COVERAGE:
-            raise OptionError(f"{opened_a.name}: the cameras see none of it; are they from another scene?")
-        for source in (opened_a, opened_b):
-            notes += [f"{source.name}: {text}" for text in source.header.notes]
-        names, counts = (opened_a.name, opened_b.name), (first.header.count, second.header.count)
+        names, counts = [source.name for source in opened], [source.header.count for source in sources]
+        if given and counts[0] and tally.coverage < LEAST_COVERAGE:
+            raise OptionError(f"{names[0]}: the cameras see none of it; are they from another scene?")
+        notes += [f"{source.name}: {text}" for source in opened for text in source.header.notes]
+    photo_scores = tally.photo_scores()
+    if b is None and photo_scores:
+        return Evaluation(names[0], counts[0], photo_scores, tuple(notes))
     total, (worst, worst_images) = Score.pooled("", tally.scores), tally.worst
     return Comparison(
-        *names,
-        counts=counts,
+        names[0],
+        names[1],
+        counts=(counts[0], counts[1]),
         mse=total.mse,
         psnr=total.psnr,
         ssim=total.ssim,
         lpips=total.lpips,
         worst=worst,
-        generated_views=cameras is None,
+        generated_views=not given,
         views=tally.scores,
         attributes=attributes,
-        photos=tally.photo_scores(),
+        photos=photo_scores,
         worst_images=worst_images,
         notes=tuple(notes),
-    )
-
-
-def score(name: str, first: np.ndarray, second: np.ndarray, lpips: Lpips | None = None) -> Score:
-    """Every metric of two pictures in 0..1."""
-    error, fits = metrics.mse(first, second), min(first.shape[:2]) >= metrics.SSIM_WINDOW
-    similarity = metrics.ssim(first, second, 1) if fits else math.nan
-    return Score(
-        name, error, metrics.psnr_from_mse(error), similarity, lpips(first, second) if lpips else None
     )
 
 
 @dataclass
 class _Shot:
     camera: Camera
-    photo: Path | None = None
+    photo: Photo | None = None
     outputs: tuple[str, ...] = ()
 
 
-def _given_shots(cameras: list[Camera], photos: Any, views: int | None, notes: list[str]) -> list[_Shot]:
-    shots = [_Shot(camera) for camera in cameras]
-    if photos is not None:
-        shots = [_Shot(*pair) for pair in match_photos(photos, cameras)]
-        if missing := len(cameras) - len(shots):
-            notes.append(f"{missing} of {len(cameras)} cameras have no photo in {photos}, and are left out.")
-    return picked_evenly(shots, views)
+def _given_shots(cameras: Cameras | None, photos: Any, width: int | None, notes: list[str]) -> list[_Shot]:
+    """Empty if the views are to be generated."""
+    listed = [] if cameras is None else as_cameras(cameras)
+    if photos is None:
+        return [_Shot(camera) for camera in listed]
+    matched = match_photos(photos, listed, width) if listed else load_dataset(photos, width).test
+    if (missing := len(listed) - len(matched)) > 0:
+        notes.append(f"{missing} of {len(listed)} cameras have no photo in {photos}, and are left out.")
+    return [_Shot(photo.camera, photo) for photo in matched]
 
 
 def picked_evenly(items: list[T], most: int | None) -> list[T]:
@@ -141,7 +136,7 @@ def _finished(
 ) -> list[_Shot]:
     """The shots with their final cameras and names. Refuses outputs that exist before any is written."""
     for number, shot in enumerate(shots):
-        camera = shot.camera if width is None else shot.camera.resized(width)
+        camera = shot.camera if width is None or shot.photo else shot.camera.resized(width)
         shade = camera.background if background is None else background
         shot.camera = camera.replace(name=camera.name or str(number), background=shade)
         if images is not None:
@@ -166,25 +161,29 @@ def _views_of(excerpt: Splats, count: int) -> tuple[list[Camera], float]:
     return generate_views(excerpt, count, _VIEW_SEED), default_near(excerpt.positions)
 
 
-def _survey(first: Source, second: Source, views: int) -> tuple[float, list[Camera], AttributeErrors | None]:
+def _survey(sources: list[Source], views: int) -> tuple[float, list[Camera], AttributeErrors | None]:
     """The near plane, generated views and attribute errors: all that needs splats side by side in memory."""
-    excerpt = Excerpt.choose(first, _CUBES)
-    original = excerpt.read(first)
+    excerpt = Excerpt.choose(sources[0], _CUBES)
+    original = excerpt.read(sources[0])
     cameras, near = _views_of(original, views)
+    if len(sources) == 1:
+        return near, cameras, None
     # Smaller cubes for the second scene, so that a splat which moved has its original among the first's.
-    errors = attribute_errors(original, excerpt.read(second, 0.7), _MATCHED_SPLATS)
-    return near, cameras, errors
+    return near, cameras, attribute_errors(original, excerpt.read(sources[1], 0.7), _MATCHED_SPLATS)
 
 
 def _pictures(
-    first: Source, second: Source, shots: list[_Shot], near: float
-) -> Iterator[tuple[_Shot, tuple[np.ndarray, np.ndarray], float]]:
+    sources: list[Source], shots: list[_Shot], near: float
+) -> Iterator[tuple[_Shot, list[np.ndarray], float]]:
+    """Each shot, its picture of each scene, and the first scene's greatest coverage of a pixel."""
     cameras = [shot.camera for shot in shots]
-    for shot, a, b in zip(shots, *(render_source(s, cameras, near) for s in (first, second)), strict=True):
-        yield shot, (a.image, b.image), 1 - float(a.transmittance.min())
+    for shot, *canvases in zip(shots, *(render_source(s, cameras, near) for s in sources), strict=True):
+        yield shot, [canvas.image for canvas in canvases], 1 - float(canvases[0].transmittance.min())
 
 
 class _Tally:
+    """Scores the views as they come, and saves their images."""
+
     def __init__(self, lpips: Lpips | None, force: bool) -> None:
         self._lpips, self._force = lpips, force
         self._against_photos: tuple[list[Score], list[Score]] = [], []
@@ -192,24 +191,26 @@ class _Tally:
         self.worst: tuple[Score, tuple[np.ndarray, np.ndarray]]
         self.coverage = 0.0
 
-    def add(self, shot: _Shot, pictures: tuple[np.ndarray, np.ndarray], coverage: float) -> None:
-        self.scores.append(score(shot.camera.name, *pictures, self._lpips))
+    def add(self, shot: _Shot, pictures: list[np.ndarray], coverage: float) -> None:
+        name, panels = shot.camera.name, list(pictures)
         self.coverage = max(self.coverage, coverage)
-        if len(self.scores) == 1 or self.scores[-1].mse > self.worst[0].mse:
-            self.worst = self.scores[-1], pictures
-        panels = list(pictures)
+        if len(pictures) == 2:
+            self.scores.append(Score.between(name, pictures[0], pictures[1], self._lpips))
+            if len(self.scores) == 1 or self.scores[-1].mse > self.worst[0].mse:
+                self.worst = self.scores[-1], (pictures[0], pictures[1])
         if shot.photo is not None:
-            panels.append(read_photo(shot.photo, shot.camera.background))
-            for scores, picture in zip(self._against_photos, pictures, strict=True):
-                scores.append(score(shot.camera.name, panels[-1], picture, self._lpips))
+            panels.append(Photo(shot.camera, shot.photo.path).read())
+            for scores, picture in zip(self._against_photos, pictures, strict=False):
+                scores.append(Score.against_photo(name, picture, panels[-1], self._lpips))
         if shot.outputs:
-            files = parallel_map(encode_image, [np.hstack([*map(to_bytes, panels)]), error_image(*pictures)])
-            for path, data in zip(shot.outputs, files, strict=True):
+            images = [np.hstack([*map(to_bytes, panels)]), error_image(panels[0], panels[1])]
+            for path, data in zip(shot.outputs, parallel_map(encode_image, images), strict=True):
                 with Output(path, self._force) as output:
                     output.file.write(data)
 
     def photo_scores(self) -> PhotoScores | None:
-        if not self._against_photos[0]:
-            return None
-        a, b = Score.pooled("a", self._against_photos[0]), Score.pooled("b", self._against_photos[1])
+        first, second = self._against_photos
+        if not second:
+            return PhotoScores(PhotoScore.mean("a", first)) if first else None
+        a, b = PhotoScore.mean("a", first), PhotoScore.mean("b", second)
         return PhotoScores(a, b, 0.0 if a.psnr == b.psnr else a.psnr - b.psnr)

@@ -1,4 +1,4 @@
-"""The report of `compare`."""
+"""Scores of pictures, and the reports of `compare`."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from statistics import fmean
 
 import numpy as np
 
-from splatpack.render.images import ERROR_RANGE, encode_image, error_image
+from splatpack.render import metrics
+from splatpack.render.images import ERROR_RANGE, encode_image, error_image, to_bytes
 from splatpack.render.matching import AttributeErrors
-from splatpack.render.metrics import psnr_from_mse
+from splatpack.render.perceptual import Lpips
 from splatpack.runtime.report import Report, Table, data_url
 
 _ATTRIBUTE_LABELS = {
@@ -34,12 +35,27 @@ class Score:
     """NaN for pictures smaller than its window."""
     lpips: float | None = None
 
-    @classmethod
-    def pooled(cls, name: str, scores: list[Score]) -> Score:
+    @staticmethod
+    def between(name: str, first: np.ndarray, second: np.ndarray, lpips: Lpips | None = None) -> Score:
+        """Two renders in 0..1, by each metric's own definition."""
+        error, fits = metrics.mse(first, second), min(first.shape[:2]) >= metrics.SSIM_WINDOW
+        ssim = metrics.ssim(first, second, 1) if fits else math.nan
+        return Score(name, error, metrics.psnr_from_mse(error), ssim, lpips(first, second) if lpips else None)
+
+    @staticmethod
+    def against_photo(name: str, render: np.ndarray, photo: np.ndarray, lpips: Lpips | None = None) -> Score:
+        """As the 3DGS evaluation scores a view: at 8 bits, SSIM zero-padded, and LPIPS fed with 0..1."""
+        pair = [to_bytes(image) / np.float32(255) for image in (render, photo)]
+        error, ssim = metrics.mse(*pair), metrics.ssim(pair[0], pair[1], 1, padded=True)
+        perceptual = lpips(*pair, rescale=False) if lpips else None
+        return Score(name, error, metrics.psnr_from_mse(error), ssim, perceptual)
+
+    @staticmethod
+    def pooled(name: str, scores: list[Score]) -> Score:
         """Means, with the PSNR of the mean squared error."""
         error, perceptual = fmean(s.mse for s in scores), [s.lpips for s in scores if s.lpips is not None]
         lpips = fmean(perceptual) if perceptual else None
-        return cls(name, error, psnr_from_mse(error), fmean(s.ssim for s in scores), lpips)
+        return Score(name, error, metrics.psnr_from_mse(error), fmean(s.ssim for s in scores), lpips)
 
     def cells(self, label: str) -> list[str]:
         psnr = "identical" if math.isinf(self.psnr) else f"{self.psnr:.2f} dB"
@@ -48,13 +64,39 @@ class Score:
 
 
 @dataclass(frozen=True)
-class PhotoScores:
-    """Each scene against the real photos."""
+class PhotoScore(Score):
+    """A scene against its photos. Each figure is the mean over `views`, the PSNR too, as papers give it."""
 
-    a: Score
-    b: Score
-    cost: float
+    views: list[Score] = field(default_factory=list)
+
+    @classmethod
+    def mean(cls, name: str, views: list[Score]) -> PhotoScore:
+        return cls(**vars(Score.pooled(name, views)) | {"psnr": fmean(v.psnr for v in views)}, views=views)
+
+
+@dataclass(frozen=True)
+class PhotoScores:
+    """Each scene against the real photos. `b` and `cost` are None for a scene that is scored alone."""
+
+    a: PhotoScore
+    b: PhotoScore | None = None
+    cost: float | None = None
     """The dB that `b` loses against `a`."""
+
+
+@dataclass(frozen=True)
+class Evaluation(Report):
+    """One scene against its photos."""
+
+    a: str
+    count: int
+    photos: PhotoScores
+    notes: tuple[str, ...] = ()
+
+    def tables(self) -> list[Table]:
+        mean = self.photos.a
+        scores = [*(view.cells(view.name) for view in mean.views), mean.cells("mean against photos")]
+        return [Table([(self.a, f"{self.count:,} splats")]), _score_table(scores)]
 
 
 @dataclass(frozen=True)
@@ -87,10 +129,10 @@ class Comparison(Report):
             Score.pooled("", self.views).cells(views),
             self.worst.cells(f"worst view: {self.worst.name}"),
         ]
-        if self.photos:
+        if self.photos and self.photos.b:
             scores += [self.photos.a.cells("A against photos"), self.photos.b.cells("B against photos")]
             scores.append(["cost of B", f"{self.photos.cost:.2f} dB", *[""] * (len(scores[0]) - 2)])
-        tables = [Table(scenes), Table(scores, ["", "PSNR", "SSIM", "MSE", "LPIPS"][: len(scores[0])])]
+        tables = [Table(scenes), _score_table(scores)]
         if self.attributes:
             spreads = {label: getattr(self.attributes, name) for name, label in _ATTRIBUTE_LABELS.items()}
             rows = [
@@ -107,3 +149,7 @@ class Comparison(Report):
         images = "".join(f'<img style="width:33%" src="{url}">' for url in urls)
         caption = f"The worst view: A, B, and their difference, which is white at {ERROR_RANGE}."
         return f'{super()._repr_html_()}<div style="display:flex;gap:0.5%">{images}</div><p>{caption}</p>'
+
+
+def _score_table(rows: list[list[str]]) -> Table:
+    return Table(rows, ["", "PSNR", "SSIM", "MSE", "LPIPS"][: len(rows[0])])

@@ -68,6 +68,7 @@ def run_demo(folder: str | None, count: int, quality: float | None = None, force
     save_cameras(poses, demo_cameras(_TRAINING_VIEWS), force)
     compression = compress(master, packed, quality=quality, cameras=poses, force=force)
     comparison = compare(master, packed, demo_cameras(_TEST_VIEWS, seed=1))
+    assert isinstance(comparison, Comparison)
     panels = [*comparison.worst_images, error_image(*comparison.worst_images)]
     with Output(picture, force) as output:
         output.file.write(encode_image(np.hstack([to_bytes(panel) for panel in panels])))

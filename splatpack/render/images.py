@@ -59,8 +59,8 @@ def error_image(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return to_bytes(palette).take(to_bytes(largest / ERROR_RANGE), axis=0)
 
 
-def read_photo(location: Location, background: Any = 0.0) -> np.ndarray:
-    """(h, w, 3) float32 in 0..1, over `background` where it is transparent.
+def read_photo(location: Location, background: Any = 0.0, size: tuple[int, int] | None = None) -> np.ndarray:
+    """(h, w, 3) float32 in 0..1, over `background` where it is transparent, resampled to `size` (w, h).
 
     Pixels stay as they are stored, whatever EXIF says of their orientation, as in COLMAP and the trainer.
     """
@@ -69,11 +69,12 @@ def read_photo(location: Location, background: Any = 0.0) -> np.ndarray:
     with InputFile(location) as file:
         try:
             with Image.open(file.stream()) as image:
-                if image.mode.startswith("I"):
-                    return np.repeat(np.asarray(image, np.float32)[..., None] / 65535, 3, axis=2)
-                pixels = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+                mode = "F" if image.mode.startswith("I") else "RGBA" if image.has_transparency_data else "RGB"
+                pixels = np.asarray(image.convert(mode).resize(size or image.size))
         except (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError) as error:
             raise FormatError(f"{file.name}: cannot be read as an image") from error
+    if mode == "F":
+        return np.repeat(pixels[..., None].clip(0, 65535) / 65535, 3, axis=2)
     colours = pixels.astype(np.float32) / 255
     if colours.shape[2] == 3:
         return colours

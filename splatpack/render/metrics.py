@@ -49,13 +49,17 @@ def psnr_from_mse(error: float, peak: float = 1.0) -> float:
     return math.inf if error == 0 else 20 * math.log10(peak) - 10 * math.log10(error)
 
 
-def ssim(first: ArrayLike, second: ArrayLike, peak: float) -> float:
-    """Structural similarity of (h, w) or (h, w, channels) images, at least 11 pixels a side.
+def ssim(first: ArrayLike, second: ArrayLike, peak: float, *, padded: bool = False) -> float:
+    """Structural similarity of (h, w) or (h, w, channels) images.
 
     The mean over channels and over every 11 × 11 Gaussian window (σ = 1.5) that lies inside the image.
+    With `padded` there is a window on every pixel, and zeros beyond the edges, as in the 3DGS evaluation.
     """
     _check_peak(peak)
     a, b = image_pair(first, second)
+    if padded and a.ndim in (2, 3):
+        margins = [(SSIM_WINDOW // 2,) * 2] * 2 + [(0, 0)] * (a.ndim - 2)
+        a, b = np.pad(a, margins), np.pad(b, margins)
     if a.ndim not in (2, 3) or min(a.shape[:2]) < SSIM_WINDOW:
         raise OptionError(f"SSIM needs images of at least {SSIM_WINDOW} pixels a side, not shape {a.shape}")
     channels, lines = a[0, 0].size, len(a) - SSIM_WINDOW + 1

@@ -36,8 +36,8 @@ class Lpips:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # It calls torchvision by an older convention.
             self._model = lpips.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
-        # Its own small weights are in a format that PyTorch reads only on trust. They were installed with
-        # the code that has just been imported, and deserve as much of it. A user's file gets none.
+        # The package's linear layers are an old-style pickle that `weights_only` cannot load. They ship with
+        # the code just imported, so they are as trusted as it is. A user's file is never loaded this way.
         own = os.path.join(os.path.dirname(lpips.__file__), "weights", "v0.1", "vgg.pth")
         self._model.load_state_dict(torch.load(own, "cpu", weights_only=False), strict=False)
         try:
@@ -49,7 +49,8 @@ class Lpips:
         except (KeyError, TypeError, IndexError, RuntimeError) as error:
             raise FormatError(f"{path}: does not hold the weights of VGG-16") from error
 
-    def __call__(self, first: ArrayLike, second: ArrayLike) -> float:
+    def __call__(self, first: ArrayLike, second: ArrayLike, *, rescale: bool = True) -> float:
+        """The network expects -1..1. The 3DGS evaluation feeds it 0..1, which is `rescale=False`."""
         import torch
 
         images = image_pair(first, second)
@@ -60,7 +61,7 @@ class Lpips:
         try:
             with torch.inference_mode():
                 tensors = (torch.tensor(image).permute(2, 0, 1)[None] for image in images)
-                return float(self._model(*tensors, normalize=True))
+                return float(self._model(*tensors, normalize=rescale))
         finally:
             torch.set_num_threads(threads)
 

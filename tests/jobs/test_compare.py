@@ -4,14 +4,17 @@ import math
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 import splatpack
 from splatpack.cli.main import run
 from splatpack.errors import FormatError, OptionError, OutputError
-from splatpack.jobs import excerpt
+from splatpack.jobs import excerpt, photos
 from splatpack.render import Camera, Renderer, encode_image, mse, save_cameras, ssim
 from splatpack.source import MemorySource
+from tests.jobs.datasets import write_dataset
 from tests.render.reference import visible_splats
+from tests.support import shared
 
 SCENE = visible_splats(1500, 1)
 TINTED = SCENE.replace(sh_dc=SCENE.sh_dc + np.float32(0.1) * (SCENE.positions[:, :1] > 0))
@@ -55,10 +58,67 @@ def test_cameras_that_miss_the_scene_do_not_score_it_as_perfect():
 def test_photos_give_the_cost_of_the_codec(tmp_path):
     write_photos(tmp_path, [camera.resized(32) for camera in CAMERAS])
     report = splatpack.compare(SCENE, TINTED, [*CAMERAS, CAMERAS[0].replace(name="absent")], tmp_path)
-    assert report.photos.a.psnr > 58
-    assert report.photos.cost == pytest.approx(report.photos.a.psnr - report.psnr, abs=0.1)
+    assert report.photos.a.psnr == report.photos.cost == math.inf
+    worse = splatpack.compare(TINTED, TINTED[::2], CAMERAS, tmp_path).photos
+    assert worse.cost == pytest.approx(report.photos.b.psnr - worse.b.psnr) and worse.cost > 5
     assert len(report.views) == 3
     assert "1 of 4 cameras have no photo" in report.notes[0]
+
+
+def test_scores_against_photos_follow_the_3dgs_evaluation(tmp_path, capsys):
+    write_photos(tmp_path)
+    splatpack.write(tmp_path / "b.ply", TINTED)
+    save_cameras(tmp_path / "cameras.json", CAMERAS)
+    arguments = ["compare", tmp_path / "b.ply", "--cameras", tmp_path / "cameras.json", "--photos", tmp_path]
+    assert run([*map(str, arguments), "--json"]) == 0
+    alone = json.loads(capsys.readouterr().out)["photos"]["a"]
+
+    def blur(image):
+        return gaussian_filter(image, 1.5, mode="constant", radius=5, axes=(0, 1))
+
+    for camera, view in zip(CAMERAS, alone["views"], strict=True):
+        x, y = (np.rint(Renderer(s).render(camera).astype(float) * 255) / 255 for s in (SCENE, TINTED))
+        mx, my = blur(x), blur(y)
+        luminance = (2 * mx * my + 1e-4) / (mx**2 + my**2 + 1e-4)
+        structure = (2 * (blur(x * y) - mx * my) + 9e-4) / (blur(x * x + y * y) - mx**2 - my**2 + 9e-4)
+        assert view["name"] == camera.name
+        assert view["psnr"] == pytest.approx(-10 * np.log10(np.mean((x - y) ** 2)), abs=0.01)
+        assert 1 - view["ssim"] == pytest.approx(1 - np.mean(luminance * structure), rel=0.01)
+    assert alone["psnr"] == pytest.approx(np.mean([view["psnr"] for view in alone["views"]]))
+    assert alone["psnr"] == pytest.approx(splatpack.compare(SCENE, TINTED, CAMERAS, tmp_path).photos.b.psnr)
+    with pytest.raises(OptionError, match="second scene"):
+        splatpack.compare(SCENE)
+
+
+def test_plush_reads_as_it_does_in_the_3dgs_evaluation():
+    plush = shared("scenes/plush/scene.ply")
+    score = splatpack.compare(plush, None, plush.with_name("test-cameras.json"), plush.with_name("photos"))
+    assert (round(score.photos.a.psnr, 2), round(score.photos.a.ssim, 4)) == (28.30, 0.8867)
+
+
+@pytest.mark.parametrize(
+    ("name", "benchmark", "width"),
+    [("garden", "Mip-NeRF 360", 16), ("room", "Mip-NeRF 360", 32), ("truck", "Tanks and Temples", 64)],
+)
+def test_a_dataset_gives_every_eighth_photo_at_its_usual_size(tmp_path, name, benchmark, width):
+    folder = write_dataset(tmp_path / name, SCENE, shrunk=(1, 2, 4))
+    dataset = photos.load_dataset(folder)
+    assert [photo.path.stem for photo in dataset.test] == ["IMG_00", "IMG_08", "IMG_16"]
+    assert (dataset.benchmark, len(dataset.training)) == (benchmark, 14)
+    assert {camera.width for camera in [*dataset.training, dataset.test[0].camera]} == {width}
+    assert splatpack.compare(SCENE, photos=folder).photos.a.psnr > 60
+
+
+def test_wide_photos_are_shrunk_and_missing_ones_are_refused(tmp_path, monkeypatch):
+    folder = write_dataset(tmp_path / "kitchen", SCENE)
+    monkeypatch.setattr(photos, "MAX_WIDTH", 50)
+    [first, *_] = photos.load_dataset(folder).test
+    with Image.open(first.path) as image:
+        assert np.array_equal(np.rint(first.read() * 255), image.resize((50, 37), Image.Resampling.BICUBIC))
+    assert photos.load_dataset(folder, 20).test[0].read().shape == (15, 20, 3)
+    first.path.unlink()
+    with pytest.raises(FormatError, match=r"lacks 1 of the test photos, such as 'IMG_00\.png'"):
+        photos.load_dataset(folder)
 
 
 def test_transparent_photos_take_the_background(tmp_path):

@@ -29,6 +29,7 @@ def test_matches_the_lpips_package_given_the_same_weights(tmp_path, monkeypatch)
     tensors = (torch.tensor(image * 2 - 1).permute(2, 0, 1)[None] for image in (a, b))
     assert ours(a, b) == pytest.approx(lpips.LPIPS(net="vgg")(*tensors).item(), rel=1e-5)
     assert ours(a, a) == 0
+    assert ours(a, b, rescale=False) == pytest.approx(ours((a + 1) / 2, (b + 1) / 2), rel=1e-4)
 
     torch.save({"other": torch.zeros(3)}, tmp_path / "other.pth")
     (tmp_path / "model.safetensors").write_bytes(b"junk")
