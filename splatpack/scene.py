@@ -35,6 +35,9 @@ NORMALS = ("nx", "ny", "nz")
 EXACT_SUFFIX = "_float64"
 """An extra column such as `x_float64` holds the doubles that a file had for `x`, for lossless output."""
 
+MAX_FILTER_VARIANCE = 10.0
+"""In px². A file that asks for a wider screen filter is damaged."""
+
 RenderMode = Literal["default", "antialiased", "2dgs"]
 
 
@@ -62,6 +65,19 @@ class Metadata:
     crs: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     """How the file was encoded."""
+    filter_variance: float | None = None
+    """Of the screen filter that the scene was trained with, in px²; None for the one usual in its mode."""
+    ply_lines: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """A PLY's comment and obj_info lines, one character a byte, if the fields above cannot give them back."""
+
+    @property
+    def screen_filter(self) -> float:
+        """The variance in px² that a renderer adds to every splat.
+
+        It is 0.3 in the reference rasteriser. The antialiased mode of Mip-Splatting, Brush, PlayCanvas and
+        Babylon has 0.1; that of gsplat stays at 0.3, and needs `filter_variance` to say so.
+        """
+        return self.filter_variance or (0.1 if self.mode == "antialiased" else 0.3)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from splatpack.edit.attributes import set_sh_degree
+from splatpack.edit.georeference import georeferenced
 from splatpack.edit.sources import ChainedSource, MappedSource, first_block
 from splatpack.edit.transforms import moved, shift_loss
 from splatpack.errors import LimitError, OptionError
@@ -29,7 +30,7 @@ def merge_sources(sources: Sequence[Source]) -> Source:
     """One source with the splats of all, in order. Closing it closes them.
 
     It has the highest SH degree, every extra column (0 where a scene lacks it), the first scene's origin
-    and the first axes that are recorded. Its header's notes say what else had to give.
+    and offset comments, and the first axes that are recorded. Its header's notes say what else had to give.
     """
     if not sources:
         raise OptionError("there are no scenes to merge")
@@ -48,6 +49,8 @@ def merge_sources(sources: Sequence[Source]) -> Source:
         notes += [f"{source.name}: {note}" for note in header.notes]
         if (header.meta.mode == "antialiased") != (meta.mode == "antialiased"):
             notes.append(f"{source.name} is drawn in {meta.mode} mode now: a scene has only one mode.")
+        elif header.meta.screen_filter != meta.screen_filter:
+            notes.append(f"{source.name} is drawn with a screen filter of {meta.screen_filter:g} px² now.")
         if missing := [name for name in extras if name not in header.extras and not is_passive(name)]:
             notes.append(f"{source.name} has no {', '.join(missing)}: filled with 0.")
     merged = ChainedSource([_conformed(source, meta, degree, extras) for source in sources])
@@ -57,20 +60,26 @@ def merge_sources(sources: Sequence[Source]) -> Source:
 
 def _common_metadata(sources: Sequence[Source]) -> Metadata:
     metas = [source.header.meta for source in sources]
-    systems = {source.header.meta.crs: source.name for source in sources if source.header.meta.crs}
+    placed = [georeferenced(meta) for meta in metas]
+    systems = {meta.crs.upper(): s.name for s, meta in zip(sources, placed, strict=True) if meta.crs}
     if len(systems) > 1:
         raise OptionError(f"{' and '.join(systems.values())} are in different coordinate reference systems")
-    axes = next((meta.axes for meta in metas if meta.axes), None)
     leader = next((source.header.meta for source in sources if source.header.count), metas[0])
     # Discs are ordinary splats with no thickness, so the default mode can hold them too.
     balance = sum(s.header.count * (1 if s.header.meta.mode == "antialiased" else -1) for s in sources)
     mode: RenderMode = "antialiased" if balance > 0 else "default"
+    mode = metas[0].mode if len({meta.mode for meta in metas}) == 1 else mode
+    crs = next((meta.crs for meta in placed if meta.crs), None)
     return Metadata(
-        mode=metas[0].mode if len({meta.mode for meta in metas}) == 1 else mode,
-        comments=tuple(dict.fromkeys(comment for meta in metas for comment in meta.comments)),
-        axes=axes,
-        origin=tuple((_turn(leader, axes) @ leader.origin).tolist()),
-        crs=next(iter(systems), None),
+        mode=mode,
+        comments=tuple(
+            dict.fromkeys([*leader.comments, *(line for meta in placed for line in meta.comments)])
+        ),
+        axes=next((meta.axes for meta in [leader, *metas] if meta.axes), None),
+        origin=leader.origin,
+        crs=leader.crs if georeferenced(leader).crs else crs,
+        filter_variance=next((meta.filter_variance for meta in metas if meta.mode == mode), None),
+        ply_lines=tuple(dict.fromkeys(line for meta in metas for line in meta.ply_lines)),
     )
 
 
@@ -80,7 +89,7 @@ def _turn(meta: Metadata, axes: str | None) -> np.ndarray:
 
 def _conformed(source: Source, meta: Metadata, degree: int, extras: dict[str, np.dtype]) -> Source:
     turn = _turn(source.header.meta, meta.axes)
-    shift = turn @ source.header.meta.origin - meta.origin
+    shift = turn @ georeferenced(source.header.meta).origin - georeferenced(meta).origin
     if shift.any() and shift_loss(first_block(source), shift, turn) > _LOSS_LIMIT:
         raise LimitError(
             f"{source.name}: lies {np.linalg.norm(shift):,.0f} units from the first scene, too far to keep "

@@ -49,7 +49,6 @@ COLOUR, ALPHA, U, V, CONIC, DEPTH = 0, 3, 4, 5, 6, 9
 SLANT_X, SLANT_Y, FALL_Y, LOG2_ALPHA, SPAN_X, SPAN_Y = 10, 11, 12, 13, 14, 15
 SPAN_BASE = 4096
 
-FILTER_VARIANCE = 0.3
 LOG2_MIN_ALPHA = -math.log2(255)
 LOG2_E = math.log2(math.e)
 LN_4 = math.log(4)
@@ -70,6 +69,7 @@ class View(NamedTuple):
     last_pixel: tuple[float, ...]
     near: float
     antialiased: bool
+    filter_variance: float
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")  # A camera too far off for floats sees nothing.
@@ -79,7 +79,7 @@ class View(NamedTuple):
         lens = (camera.fx, camera.fy), camera.principal_point, camera.slope_limits
         parts = (*camera.rotation.T, rounded, eye - rounded, *lens, (camera.width - 1, camera.height - 1))
         fields: list[Any] = [tuple(map(float, part)) for part in parts]
-        return cls._make([*fields, float(near), meta.mode == "antialiased"])
+        return cls._make([*fields, float(near), meta.mode == "antialiased", float(meta.screen_filter)])
 
 
 class Projection(NamedTuple):
@@ -201,14 +201,14 @@ def sh_dot(sh_rest: Any, offset: int, count: int, basis: Any, direction: int) ->
 
 @fused_kernel
 def _project(table: Any, order: Any, sh_rest: Any, blocks: Any, view: View, out: Any, origins: Any) -> int:
-    staged, basis = scratch(256), scratch(BASIS_SCRATCH)
+    staged, basis, blur = scratch(256), scratch(BASIS_SCRATCH), view.filter_variance
     count, k, is_colour = 0, sh_rest.shape[2], lane_numbers() < 3
     for group in range(len(blocks) * (BLOCK_ROWS // LANES)):
         start = blocks[group // (BLOCK_ROWS // LANES)] * BLOCK_ROWS + group * LANES % BLOCK_ROWS
         splats = transpose(load_rows(table, start * LANES))
         (slope_x, slope_y, depth), _, (xx, xy, yy, sharp) = footprint(splats, view)
-        determinant = sharp + FILTER_VARIANCE * (xx + yy + FILTER_VARIANCE)
-        xx, yy, inverse = xx + FILTER_VARIANCE, yy + FILTER_VARIANCE, 1.0 / determinant
+        determinant = sharp + blur * (xx + yy + blur)
+        xx, yy, inverse = xx + blur, yy + blur, 1.0 / determinant
         alpha = 1.0 / (1.0 + exp2(splats[OPACITY] * -LOG2_E))
         if view.antialiased:
             alpha *= sqrt(sharp * inverse)

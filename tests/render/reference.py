@@ -21,7 +21,7 @@ def parameters(scene):
     return {name: getattr(scene, name).astype(float) for name in ATTRIBUTES}
 
 
-def project(values, camera, antialiased=False):
+def project(values, camera, antialiased=False, variance=None):
     """Rows of colour (3), alpha, u, v, conic (3) and depth."""
     offsets = values["positions"] - camera.position
     x, y, z = (offsets @ camera.rotation).T
@@ -31,7 +31,7 @@ def project(values, camera, antialiased=False):
     axes = axes_of(values["rotations"])
     shape = jacobian @ camera.rotation.T @ axes * np.exp(values["log_scales"])[:, None]
     sharp = shape @ shape.transpose(0, 2, 1)
-    conic = np.linalg.inv(sharp + 0.3 * np.eye(2))
+    conic = np.linalg.inv(sharp + (variance or (0.1 if antialiased else 0.3)) * np.eye(2))
     alpha = expit(values["opacities"])
     if antialiased:
         alpha = alpha * np.sqrt(np.linalg.det(sharp) * np.linalg.det(conic))

@@ -27,7 +27,9 @@ def assert_same_picture(image, expected):
 
 
 def expected(scene, camera=CAMERA, background=0.0):
-    rows = reference.project(parameters(scene), camera, scene.meta.mode == "antialiased")
+    rows = reference.project(
+        parameters(scene), camera, scene.meta.mode == "antialiased", scene.meta.filter_variance
+    )
     return reference.blend(rows, camera, background)
 
 
@@ -42,6 +44,12 @@ def test_matches_the_reference(degree, mode, width, distance):
     image, clear, _, _ = expected(scene, camera, background)
     assert_same_picture(frame.image, image)
     assert_same_picture(frame.transmittance, clear)
+
+
+def test_a_scene_may_have_its_own_screen_filter():
+    scene = visible_splats(300, 0)
+    scene = scene.replace(meta=Metadata("antialiased", filter_variance=0.3))
+    assert_same_picture(Renderer(scene).render(CAMERA), expected(scene)[0])
 
 
 def test_opaque_layers_hide_what_is_behind():

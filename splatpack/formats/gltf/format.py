@@ -16,7 +16,14 @@ from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource
 from splatpack.formats.documents import Document
 from splatpack.formats.gltf.container import Container
-from splatpack.formats.gltf.primitive import EXTENSION, FAR, HALF_TURN, agree_on_scales, open_primitive
+from splatpack.formats.gltf.primitive import (
+    EXTENSION,
+    FAR,
+    HALF_TURN,
+    agree_on_scales,
+    holds_splats,
+    open_primitive,
+)
 from splatpack.formats.gltf.writer import write
 from splatpack.kernels.affine import AffineTransform
 from splatpack.kernels.quaternions import rotation_matrices
@@ -61,7 +68,7 @@ class GltfSource(FileSource, FillSource):
         @cache
         def primitives(mesh: int) -> list[Document]:
             every = meshes[mesh].children("primitives")
-            splats = [primitive for primitive in every if EXTENSION in primitive.child("extensions", {})]
+            splats = [primitive for primitive in every if holds_splats(primitive)]
             if len(splats) < len(every):
                 notes.append("Skipped mesh primitives that are not splats.")
             return splats
@@ -126,7 +133,6 @@ class GltfSource(FileSource, FillSource):
             if not (np.abs(world) < 1e30).all():
                 raise node.fault("matrix", "is too large")
             pending += [(child, world) for child in reversed(node.items("children", int, []))]
-            # A scale of zero is glTF's way to hide a node.
             # A scale of zero is glTF's way to hide a node.
             if "mesh" in node and np.linalg.det(world[:3, :3]):
                 yield node, node.integer("mesh", high=mesh_count - 1), world

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 EXTENSION = "KHR_gaussian_splatting"
 SPZ_EXTENSION = f"{EXTENSION}_compression_spz_2"
+OLD_SPZ_EXTENSION = "KHR_spz_gaussian_splats_compression"
+"""The first draft, which Cesium ion wrote in 2025. It stands by itself in a primitive."""
 ROTATION, SCALE, OPACITY = (f"{EXTENSION}:{name}" for name in ("ROTATION", "SCALE", "OPACITY"))
 SH_NAMES = [f"{EXTENSION}:SH_DEGREE_{band}_COEF_{n}" for band in range(4) for n in range(2 * band + 1)]
 HALF_TURN = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -46,14 +48,21 @@ def half_turned(positions: np.ndarray, out: np.ndarray) -> np.ndarray:
     return out
 
 
+def holds_splats(primitive: Document) -> bool:
+    return any(name in primitive.child("extensions", {}) for name in (EXTENSION, OLD_SPZ_EXTENSION))
+
+
 def open_primitive(container: Container, primitive: Document) -> _Attributes | SpzSource:
     """Plain attributes give splats in the trainer's axes, and SPZ data in glTF's, as Cesium reads it."""
-    extensions = primitive.child("extensions").child(EXTENSION).child("extensions", {})
-    if SPZ_EXTENSION not in extensions:
+    extensions, name = primitive.child("extensions"), OLD_SPZ_EXTENSION
+    if name not in extensions:
+        extensions = extensions.child(EXTENSION).child("extensions", {})
+        name = SPZ_EXTENSION if SPZ_EXTENSION in extensions else SPZ_EXTENSION.removesuffix("_2")
+    if name not in extensions:
         return _Attributes(container, primitive)
     from splatpack.formats.spz.format import SpzSource
 
-    return SpzSource(*container.view(extensions.child(SPZ_EXTENSION))[0], axes="RDF")
+    return SpzSource(*container.view(extensions.child(name))[0], axes="RDF")
 
 
 def agree_on_scales(primitives: Iterable[Source]) -> None:

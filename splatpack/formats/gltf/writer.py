@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from splatpack.edit.georeference import in_axes
 from splatpack.errors import LimitError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.gltf.container import CHUNK_HEADER, GLB_HEADER, WIDTHS
@@ -41,6 +42,7 @@ _LINEAR_BYTES = np.rint(255 * np.where(_SRGB <= 0.04045, _SRGB / 12.92, ((_SRGB 
 
 def write(source: Source, output: Output) -> WriteReport:
     """Write a GLB or, if the output's name ends in `.gltf`, JSON and a `.bin` file beside it."""
+    source = in_axes(source, "RDF")
     # Some readers refuse a node with a transform, so only an origin that float32 cannot absorb becomes one.
     x, y, z = source.header.meta.origin
     node = {"mesh": 0, "translation": [-x, -y, z]} if max(map(abs, (x, y, z))) > FAR else {"mesh": 0}

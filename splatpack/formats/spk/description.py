@@ -14,7 +14,7 @@ from splatpack.codec.blocks import MAX_RATIO, RATIO_FREE_BYTES
 from splatpack.codec.columns import DTYPES, ColumnType, Schema, dtype_code, pack_columns, unpack_columns
 from splatpack.errors import LimitError, OptionError
 from splatpack.formats.spk.layout import MAX_DESCRIPTION_BYTES
-from splatpack.scene import ATTRIBUTES, SH_COEFFICIENTS, Metadata, RenderMode
+from splatpack.scene import ATTRIBUTES, MAX_FILTER_VARIANCE, SH_COEFFICIENTS, Metadata, RenderMode
 
 _MAX_NESTING = 32
 _SCHEMA = ((ColumnType("json", "u1", ()),),)
@@ -121,6 +121,9 @@ def _metadata(meta: dict[str, Any]) -> Metadata:
     x, y, z = (float(_typed(value, float, int)) for value in meta.get("origin", (0, 0, 0)))
     if not math.isfinite(x + y + z):
         raise ValueError("its origin is not finite")
+    variance = _typed(meta.get("filter_variance"), float, int, type(None))
+    if variance is not None and not 0 < variance <= MAX_FILTER_VARIANCE:
+        raise ValueError(f"its screen filter has the variance {variance!r:.40}")
     return Metadata(
         mode=_one_of(meta.get("mode", "default"), get_args(RenderMode)),
         comments=tuple(_typed(line, str) for line in _typed(meta.get("comments", []), list)),
@@ -128,6 +131,8 @@ def _metadata(meta: dict[str, Any]) -> Metadata:
         origin=(x, y, z),
         crs=_typed(meta.get("crs"), str, type(None)),
         settings=_settings(meta.get("settings", {})),
+        filter_variance=variance,
+        ply_lines=tuple(_typed(line, str) for line in _typed(meta.get("ply_lines", []), list)),
     )
 
 

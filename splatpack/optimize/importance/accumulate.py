@@ -40,7 +40,7 @@ from splatpack.render.camera import Camera
 from splatpack.render.chain_rule import gather_columns
 from splatpack.render.frame import Frame
 from splatpack.render.projection import COLOUR as ROW_COLOUR
-from splatpack.render.projection import FILTER_VARIANCE, View, eye_offsets, footprint
+from splatpack.render.projection import View, eye_offsets, footprint
 from splatpack.render.renderer import Renderer
 from splatpack.render.tiles import ROW_MASK, TILE
 from splatpack.runtime.progress import Advance
@@ -146,7 +146,7 @@ def _axis_terms(own: Any, second: Any, third: Any, conic: Any, inverse: Any, sha
     others = (
         _cross_squared(own, second) * second[3] * second[3] + _cross_squared(own, third) * third[3] * third[3]
     )
-    stiffness = (others + FILTER_VARIANCE * (own[0] * own[0] + own[1] * own[1])) * inverse
+    stiffness = (others + view.filter_variance * (own[0] * own[0] + own[1] * own[1])) * inverse
     share = minimum(thick * stiffness / (1.0 + added * stiffness), 1.0)
     mean = share * 0.5
     if view.antialiased:
@@ -162,8 +162,8 @@ def _closed_forms(table: Any, table_rows: Any, view: View, terms: Any) -> None:
         splats = gather_columns(table, table_rows, start)
         measured = transpose(load_rows(terms, start * LANES))
         _, (first, second, third), (xx, xy, yy, sharp) = footprint(splats, view)
-        inverse = 1.0 / (sharp + FILTER_VARIANCE * (xx + yy + FILTER_VARIANCE))
-        conic = (yy + FILTER_VARIANCE) * inverse, -xy * inverse, (xx + FILTER_VARIANCE) * inverse
+        inverse = 1.0 / (sharp + view.filter_variance * (xx + yy + view.filter_variance))
+        conic = (yy + view.filter_variance) * inverse, -xy * inverse, (xx + view.filter_variance) * inverse
         a = _axis_terms(first, second, third, conic, inverse, sharp, view)
         b = _axis_terms(second, third, first, conic, inverse, sharp, view)
         c = _axis_terms(third, first, second, conic, inverse, sharp, view)
