@@ -1,6 +1,7 @@
 """The public kernels against the fastest plain NumPy that gives the same result."""
 
 import numpy as np
+import zstandard
 
 from benchmarks.harness import LARGE, SHORT, Race, row
 from splatpack import kernels
@@ -112,3 +113,30 @@ def sh_bytes(bench):
 def gather(bench):
     values, order = bench.splats.sh_rest, np.random.default_rng(0).permutation(bench.count)
     return Race(lambda: kernels.take_rows(values, order), {"NumPy": lambda: values.take(order, axis=0)})
+
+
+def _rounded_sh(bench):
+    values = np.rint(bench.splats.sh_rest.reshape(bench.count, -1) * 50).clip(-127, 127).astype(np.int8)
+    return values, np.arange(values.shape[1])
+
+
+@row("rANS: encode SH")
+def rans_encode(bench):
+    values, columns = _rounded_sh(bench)
+    baseline = {"zstd 3": lambda: zstandard.compress(values.tobytes(), 3)}
+    return Race(lambda: kernels.rans_encode(values, columns), baseline, values.size, "values")
+
+
+@row("rANS: decode SH")
+def rans_decode(bench):
+    values, columns = _rounded_sh(bench)
+    ours, theirs = kernels.rans_encode(values, columns), zstandard.compress(values.tobytes(), 3)
+    baseline = {"zstd 3": lambda: zstandard.decompress(theirs)}
+    return Race(lambda: kernels.rans_decode(ours, columns), baseline, values.size, "values")
+
+
+@row("rANS: estimate the rate")
+def estimate_rate(bench):
+    values, columns = _rounded_sh(bench)
+    baseline = {"rans_encode": lambda: kernels.rans_encode(values, columns)}
+    return Race(lambda: kernels.estimate_rate(values, columns), baseline, values.size, "values")

@@ -16,6 +16,7 @@ ROOT = Path(splatpack.__file__).parent
 LAYERS = [
     ["errors"],
     ["runtime"],
+    ["codec.entropy"],
     ["scene+arrays", "kernels"],
     ["source", "runtime.spill"],
     ["render", "edit", "codec"],

@@ -23,6 +23,7 @@ __all__, __getattr__, __dir__ = lazy_exports(
         "grid_sort": ["grid_order"],
         "half": ["from_half", "to_half"],
         "ranges": ["dequantize", "quantize"],
+        "rans": ["estimate_rate", "rans_decode", "rans_encode"],
         "rotation": ["normalize_rotations", "pack_rotations", "unpack_rotations"],
         "sh_quantize": [
             "change_sh_degree",
