@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks._timing import Timing, best_timing
 from benchmarks.harness import DATA, Bench, Command, Figure, Race, Row, Skip
-from splatpack.bench.processes import TrialError
+from splatpack.bench.run.processes import TrialError
 from splatpack.runtime.report import format_size
 
 HEADINGS = ("row", "size", "splatpack", "throughput", "memory", "baseline", "its time", "ratio", "notes")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import Call, Command, Contender, Skip
-from splatpack.bench.processes import run_measured
+from splatpack.bench.run.processes import run_measured
 
 _TIMEOUT_SECONDS = 3600
 _WARM_SECONDS = 15

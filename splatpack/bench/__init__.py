@@ -10,7 +10,7 @@ from typing import Any
 from splatpack.runtime.lazy import lazy_exports
 
 __all__, __getattr__, __dir__ = lazy_exports(
-    __name__, {"curves": ["bd_rate"], "results": ["BenchReport", "Row"], "sweep": ["bench"]}
+    __name__, {"curves": ["bd_rate"], "output.report": ["BenchReport", "Row"], "sweep": ["bench"]}
 )
 
 

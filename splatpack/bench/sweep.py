@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from splatpack import __version__
-from splatpack.bench.config import PEERS_FILE, entry_trials, point_row, read_config
-from splatpack.bench.folder import STATE, claimed, emptied, publish, slug
-from splatpack.bench.journal import Journal
-from splatpack.bench.judging import Judge
-from splatpack.bench.keys import file_key, fingerprint, trial_key
-from splatpack.bench.measuring import Conditions, measure
-from splatpack.bench.results import BenchReport, Row, SceneFacts
-from splatpack.bench.subjects import Subject, find_subjects
-from splatpack.bench.trials import DEFAULT_QUALITIES, Trial, built_in_trials, choose, for_degree
+from splatpack.bench.output.folder import STATE, claimed, emptied, publish, slug
+from splatpack.bench.output.report import BenchReport, Row, SceneFacts
+from splatpack.bench.plan.config import PEERS_FILE, entry_trials, point_row, read_config
+from splatpack.bench.plan.scenes import Subject, find_subjects
+from splatpack.bench.plan.trials import DEFAULT_QUALITIES, Trial, built_in_trials, choose, for_degree
+from splatpack.bench.run.cache import file_key, fingerprint, trial_key
+from splatpack.bench.run.journal import Journal
+from splatpack.bench.run.measuring import Conditions, measure
+from splatpack.bench.run.scoring import Judge
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
 from splatpack.jobs.compare import GENERATED_VIEWS

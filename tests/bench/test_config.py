@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from splatpack.bench import bd_rate
-from splatpack.bench.config import PEERS_FILE, read_config
-from splatpack.bench.subjects import find_subjects
-from splatpack.bench.trials import built_in_trials, choose, for_degree
+from splatpack.bench.plan.config import PEERS_FILE, read_config
+from splatpack.bench.plan.scenes import find_subjects
+from splatpack.bench.plan.trials import built_in_trials, choose, for_degree
 from splatpack.errors import FormatError, OptionError
 from splatpack.formats.registry import all_formats, write_source
 from splatpack.source import MemorySource

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from splatpack.bench.results import BenchReport, Row, SceneFacts
+from splatpack.bench.output.report import BenchReport, Row, SceneFacts
 
 ENDINGS = [".spk", ".spz", ".sog", ".compressed.ply", ".bin"]
 

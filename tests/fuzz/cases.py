@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import splatpack
-from splatpack.bench.config import read_config
+from splatpack.bench.plan.config import read_config
 from splatpack.errors import OutputError, SplatpackError
 from tests.fuzz.layers import index_first, mutator_of
 from tests.fuzz.mutations import mutate_bytes

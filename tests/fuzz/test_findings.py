@@ -8,7 +8,7 @@ import pytest
 
 import splatpack
 from splatpack import Camera, Codec, FormatError, LimitError, Metadata, OptionError
-from splatpack.bench.config import read_config
+from splatpack.bench.plan.config import read_config
 from splatpack.formats.spk.reader import SpkSource
 from splatpack.formats.spk.writer import write_spk
 from splatpack.runtime.inputs import InputFile

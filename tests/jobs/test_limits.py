@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import splatpack
-from splatpack.bench.processes import run_measured
+from splatpack.bench.run.processes import run_measured
 from splatpack.source import Header, Source
 from tests.jobs.small_regions import JOBS, write_input
 from tests.support import files_in, random_splats, same_splats

@@ -146,7 +146,7 @@ class BenchReport(Report):
 
     def figure(self, scene: str | None = None, metric: str = "psnr") -> Figure:
         """A Matplotlib figure of "psnr" or "ssim" against size, for the scene named or else the first."""
-        from splatpack.bench.plots import draw_curves
+        from splatpack.bench.output.plots import draw_curves
 
         for facts in self.scenes:
             if scene in (None, facts.name):

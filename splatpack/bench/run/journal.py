@@ -6,7 +6,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from splatpack.bench.results import Row
+from splatpack.bench.output.report import Row
 from splatpack.runtime.outputs import Output
 
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from splatpack.bench.journal import Journal, save
-from splatpack.bench.keys import fingerprint
-from splatpack.bench.results import BenchReport
+from splatpack.bench.output.report import BenchReport
+from splatpack.bench.run.cache import fingerprint
+from splatpack.bench.run.journal import Journal, save
 from splatpack.errors import OutputError
 from splatpack.runtime.locations import is_url
 from splatpack.runtime.outputs import check_output
@@ -58,8 +58,8 @@ def slug(name: str) -> str:
 
 def publish(report: BenchReport, folder: Path, journal: Journal) -> None:
     """Write the plots, the tables and the page."""
-    from splatpack.bench.page import report_page
-    from splatpack.bench.plots import METRICS, figure_files
+    from splatpack.bench.output.page import report_page
+    from splatpack.bench.output.plots import METRICS, figure_files
 
     drawings = {}
     for scene in report.scenes:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from splatpack.bench.trials import Trial
+from splatpack.bench.plan.trials import Trial
 from splatpack.codec.orders import ORDERS
 from splatpack.codec.registry import is_built_in, stage_class
 from splatpack.formats.registry import get_format
@@ -44,7 +44,7 @@ def file_key(path: Path) -> str:
 @functools.cache
 def _own_source() -> str:
     """The version is not enough: researchers edit a checkout."""
-    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    root, digest = Path(__file__).parents[2], hashlib.sha256()
     for path in sorted(root.rglob("*.py")):
         if path.relative_to(root).parts[0] not in _NOT_CODECS:
             digest.update(path.read_bytes())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from splatpack import __version__
-from splatpack.bench.keys import file_key, fingerprint
+from splatpack.bench.run.cache import file_key, fingerprint
 from splatpack.edit.sources import MappedSource
 from splatpack.errors import OptionError
 from splatpack.formats.registry import split_ending, write_source

@@ -35,7 +35,7 @@ def _register(stages: list[Any], formats: list[Any], orders: dict[str, Any]) -> 
 
 
 def main(job_file: str, result_file: str) -> None:
-    """Run the job that `splatpack.bench.measuring` pickled, and save what it reports."""
+    """Run the job that `splatpack.bench.run.measuring` pickled, and save what it reports."""
     gc.set_threshold(200_000, 20, 100)  # As the command line does.
     with open(job_file, "rb") as file:
         sys.path[:] = pickle.load(file)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from splatpack.bench.journal import Journal
-from splatpack.bench.results import BenchReport
+from splatpack.bench.output.report import BenchReport
+from splatpack.bench.run.journal import Journal
 from splatpack.runtime.report import data_url, format_size
 
 

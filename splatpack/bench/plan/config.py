@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from splatpack.bench.results import Row
-from splatpack.bench.trials import Trial, codec_trials, own_trial, setting_name
+from splatpack.bench.output.report import Row
+from splatpack.bench.plan.trials import Trial, codec_trials, own_trial, setting_name
 from splatpack.codec.compose import Codec
 from splatpack.errors import FormatError, OptionError
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location, is_url
 
-PEERS_FILE = Path(__file__).with_name("peers.toml")
+PEERS_FILE = Path(__file__).parents[1] / "peers.toml"
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 RUN_PLACEHOLDERS = ("input", "output", "python", "threads", "cameras")
 

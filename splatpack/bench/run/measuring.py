@@ -14,11 +14,11 @@ from typing import Any
 
 import cloudpickle
 
-from splatpack.bench.config import PLACEHOLDER
-from splatpack.bench.judging import Judge
-from splatpack.bench.processes import TrialError, Usage, run_measured
-from splatpack.bench.results import Row, SceneFacts
-from splatpack.bench.trials import Trial
+from splatpack.bench.output.report import Row, SceneFacts
+from splatpack.bench.plan.config import PLACEHOLDER
+from splatpack.bench.plan.trials import Trial
+from splatpack.bench.run.processes import TrialError, Usage, run_measured
+from splatpack.bench.run.scoring import Judge
 from splatpack.codec.orders import ORDERS
 from splatpack.codec.registry import added_stages
 from splatpack.errors import SplatpackError
@@ -133,7 +133,7 @@ class _Run:
             job.write_bytes(pickle.dumps(sys.path) + cloudpickle.dumps(work))
         except (pickle.PicklingError, TypeError) as error:
             raise TrialError(f"{step}: its stages cannot be sent to another process: {error}") from error
-        command = [sys.executable, "-m", "splatpack.bench.worker", str(job), str(result)]
+        command = [sys.executable, "-m", "splatpack.bench.run.worker", str(job), str(result)]
         return self._command(step, command, output, None), json.loads(result.read_bytes())
 
     def _command(self, step: str, command: list[str], output: Path, folder: str | None) -> Usage:

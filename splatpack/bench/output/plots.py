@@ -15,8 +15,8 @@ from matplotlib import rc_context, ticker
 from matplotlib.figure import Figure
 
 from splatpack.bench.curves import Point, frontier
-from splatpack.bench.labels import label_curves
-from splatpack.bench.results import Row, SceneFacts
+from splatpack.bench.output.labels import label_curves
+from splatpack.bench.output.report import Row, SceneFacts
 from splatpack.errors import OptionError
 from splatpack.runtime.report import format_size, printable
 

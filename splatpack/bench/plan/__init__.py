@@ -1,0 +1,1 @@
+"""What a sweep is to measure: its scenes, and its codecs at each of their settings."""
