@@ -14,5 +14,6 @@ __all__, __getattr__, __dir__ = lazy_exports(
         "plan": ["apply_edits"],
         "settings": ["Edits"],
         "transforms": ["change_axes", "mirror", "recentre", "rotate", "scale", "transform", "translate"],
+        "upright": ["Upright", "find_upright"],
     },
 )

@@ -1,0 +1,269 @@
+"""Which way is up, and where the floor is, from a sample of the splats and any cameras.
+
+Candidate directions are the commonest surface normals, the scene's principal axes and the file's own axes.
+Each, with either sign, collects evidence in points, where one point is about a factor of e in the odds:
+
+* a floor: a level sheet that spans the scene, with things on it and next to nothing under it;
+* surfaces that are either level or plumb;
+* light from above: the upper side of a thing is the brighter one;
+* cameras, which are held level; or else the conventions of files, which decide for a lone object.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from splatpack.edit.sampling import sample_splats
+from splatpack.kernels.directions import spiral, unit
+from splatpack.kernels.quaternions import rotation_matrices
+from splatpack.kernels.sh_rotation import axes_matrix
+from splatpack.scene import SH_C0, Splats
+from splatpack.source import Source
+
+WEAK_CONFIDENCE = 0.7
+
+_POINTS = 12_000
+_NEIGHBOURS = 16
+_LEVEL_COSINE = math.cos(math.radians(20))
+"""A patch of surface counts as level when its normal is this near to up."""
+_SAME_COSINE = math.cos(math.radians(12))
+"""Candidates this near to one another are one answer."""
+_FOOTPRINT_CELLS = 12
+_SLAB = 0.06
+"""Half the thickness of a floor, as a share of the scene's height."""
+_CHANCE_FLOOR = 0.02
+"""What `_Surface.floor` gives for a stray flat part of a capture. Wide floors give 0.1 to 0.4."""
+_CHANCE_SIDE = 0.04
+"""What it gives for the flat side of a scene without a background, such as a cut-out object."""
+
+# Points for a floor e times as strong as chance, and the most that other evidence can give.
+_FLOOR_POINTS = 6.0
+_PLUMB_POINTS = 3.0
+_LIGHT_POINTS = 1.5
+_CAMERA_POINTS = 12.0
+_TAG_POINTS = 5.0
+_PHOTO_POINTS = 2.5
+_PHOTO_UP = (0, -math.cos(math.radians(20)), -math.sin(math.radians(20)))
+"""A raw capture is in the frame of one of its photos, which usually looks a little downwards."""
+_CONVENTIONS = {(0, -1, 0): 2.0, (0, 1, 0): 1.8, (0, 0, 1): 1.0}
+"""Points for lying along the up of trainers, of graphics libraries and of surveys."""
+
+
+@dataclass(frozen=True)
+class Upright:
+    """The vertical of a scene, in world coordinates."""
+
+    up: np.ndarray
+    """(3,), of length 1."""
+    floor: float
+    """`up @ point` for points on the floor, or at the foot of a scene that has none."""
+    has_floor: bool
+    confidence: float
+    """From 0 to 1. Under `WEAK_CONFIDENCE` another direction is nearly as likely, or convention decided."""
+
+    @property
+    def weak(self) -> bool:
+        return self.confidence < WEAK_CONFIDENCE
+
+
+def find_upright(scene: Splats | Source, camera_rotations: np.ndarray | None = None) -> Upright:
+    """Estimate up and the floor, in one pass and bounded memory, at any tilt and in any unit.
+
+    `camera_rotations` is (n, 3, 3), camera to world, with right, down and forward as columns.
+    """
+    sample = sample_splats(scene)
+    tagged = sample.meta.axes is not None
+    usual = up_of_axes(sample.meta.axes or "RDF")
+    cameras = None if camera_rotations is None or not len(camera_rotations) else np.asarray(camera_rotations)
+    held = None if cameras is None else _camera_up(cameras)
+    surface = _Surface.of(sample)
+    if surface is None:
+        up = usual if held is None else held
+        heights = (sample.positions.astype(float) + sample.meta.origin) @ up
+        return Upright(up, float(heights.min()) if len(heights) else 0.0, False, 0.0)
+
+    axes = [*surface.axes(), *np.eye(3), *([] if held is None else [held])]
+    ups = np.array([sign * axis for axis in axes for sign in (1, -1)]) + 0.0
+    strengths, heights = np.array([surface.floor(up) for up in ups]).T
+    floors = np.log(np.maximum(strengths / (_CHANCE_FLOOR if surface.has_background else _CHANCE_SIDE), 1))
+    evidence = _FLOOR_POINTS * floors + _PLUMB_POINTS * surface.plumbness(ups)
+    evidence += _LIGHT_POINTS * np.tanh(ups @ surface.light / 0.05)
+    if cameras is not None:
+        evidence += _CAMERA_POINTS * _levelness(cameras, ups) + _along(ups, held, 10)
+        convention = 0 * evidence
+    elif tagged:
+        convention = _TAG_POINTS * _along(ups, usual, 5) + _along(ups, usual, 40)
+    elif surface.has_background or floors.max() > 1:
+        convention = _PHOTO_POINTS * _along(ups, _PHOTO_UP, 40) + 0.2 * _aligned(ups)
+    else:  # Whoever cut this object out is likely to have aligned it too.
+        convention = 0.3 * _PHOTO_POINTS * _along(ups, usual, 40) + _aligned(ups)
+
+    best = int((evidence + convention).argmax())
+    same = ups @ ups[best] > _SAME_COSINE
+    lead = evidence[same].max() - evidence[~same].max()
+    has_floor = bool(floors[best] > 0)
+    if floors[best] > 1:  # A wide floor is a finer measure than a camera or an axis of the file near it.
+        best = int(np.where(same, floors - np.arange(len(ups)) / len(ups), -np.inf).argmax())
+    height = heights[best] if has_floor else np.quantile(surface.points @ ups[best], 0.002)
+    floor = height * surface.radius + (surface.centre + sample.meta.origin) @ ups[best]
+    return Upright(ups[best], float(floor), has_floor, 1 / (1 + math.exp(1 - lead)))
+
+
+def up_of_axes(axes: str) -> np.ndarray:
+    """The up direction in axes such as "RUB"."""
+    return axes_matrix("RUB", axes)[:3, 1] + 0.0
+
+
+def _along(ups: np.ndarray, direction: object, degrees: float) -> np.ndarray:
+    """1 for an up along `direction`, falling as a bell of this width."""
+    return np.exp((ups @ np.asarray(direction, float) - 1) / math.radians(degrees) ** 2)
+
+
+def _aligned(ups: np.ndarray) -> np.ndarray:
+    return np.sum([points * _along(ups, axis, 5) for axis, points in _CONVENTIONS.items()], axis=0)
+
+
+def _camera_up(rotations: np.ndarray) -> np.ndarray:
+    """The direction across the right vectors of the cameras that are held alike, on the side of their up."""
+    rights, downs, forwards = np.moveaxis(rotations, 2, 0)
+    tops = -downs - 0.2 * forwards  # Aerial cameras look straight down, and their own ups cancel.
+    up = unit(tops[(tops @ tops.mean(0)).argmax()])
+    for _ in range(5):
+        weights = (tops @ up > 0) * np.exp(-((rights @ up) ** 2) / 0.1) + 1e-9
+        weights /= weights.sum()
+        up = unit(np.linalg.solve((rights.T * weights) @ rights + 0.005 * np.eye(3), weights @ tops))
+    return up
+
+
+def _levelness(rotations: np.ndarray, ups: np.ndarray) -> np.ndarray:
+    """For each up, about the share of cameras that have a level horizon and are not upside down."""
+    rights, downs, forwards = np.moveaxis(rotations, 2, 0)
+    return (np.exp(-((rights @ ups.T) ** 2) / 0.08) * ((downs + 0.5 * forwards) @ ups.T < 0)).mean(0)
+
+
+def _has_background(offsets: np.ndarray, log_widths: np.ndarray) -> bool:
+    """Whether the outermost splats are far off and large, as the distant things in a capture are."""
+    distances = np.linalg.norm(offsets, axis=1)
+    inner, outer = np.quantile(distances, [0.5, 0.97])
+    coarsening = np.median(log_widths[distances >= outer]) - np.median(log_widths[distances <= inner])
+    return bool(outer > 2.7 * inner and coarsening > math.log(2))
+
+
+@dataclass(frozen=True)
+class _Surface:
+    """Points spread over the visible surfaces, less the far background, scaled to a radius of 1."""
+
+    centre: np.ndarray
+    radius: float
+    points: np.ndarray
+    normals: np.ndarray
+    """Of the plane through each point's neighbours."""
+    flatness: np.ndarray
+    """From 0 to 1: how well those neighbours lie in that plane."""
+    splat_normals: np.ndarray
+    splat_flatness: np.ndarray
+    light: np.ndarray
+    """The mean correlation, along each axis, of brightness with position among neighbours."""
+    has_background: bool
+
+    @classmethod
+    def of(cls, sample: Splats) -> _Surface | None:
+        """None if there are too few distinct points to judge by."""
+        from scipy.spatial import KDTree
+
+        if len(sample) < 4 * _NEIGHBOURS:
+            return None
+        # Drawing by opacity and width passes over the faint and tiny splats that compression drops.
+        log_scales = np.sort(sample.log_scales.astype(float).clip(-60, 60), axis=1)
+        weights = np.exp(log_scales[:, 1:].mean(1) - np.logaddexp(0, -sample.opacities.clip(-60, 60)))
+        totals = np.minimum(weights, np.quantile(weights, 0.95)).cumsum()
+        rows = np.unique(np.searchsorted(totals, (np.arange(_POINTS) + 0.5) / _POINTS * totals[-1]))
+        centre = np.median(sample.positions[rows].astype(float), axis=0)
+        distances = np.linalg.norm(sample.positions[rows] - centre, axis=1)
+        has_background = _has_background(sample.positions - centre, log_scales[:, 1:].mean(1))
+        radius = float(min(1.5 * np.quantile(distances, 0.9), 3 * np.quantile(distances, 0.6)))
+        rows = rows[distances < radius]
+        if len(rows) < 4 * _NEIGHBOURS:
+            return None
+        sample, log_scales = sample[rows], log_scales[rows]
+        points = (sample.positions - centre) / radius
+
+        near = KDTree(points).query(points, _NEIGHBOURS)[1]
+        offsets = points[near] - points[near].mean(1, keepdims=True)
+        variances, directions = np.linalg.eigh(offsets.transpose(0, 2, 1) @ offsets / _NEIGHBOURS)
+        spreads = np.sqrt(variances.clip(1e-24))
+        shades = (0.5 + SH_C0 * sample.sh_dc.astype(float)).clip(0, 1).mean(1)[near]
+        shades = (shades - shades.mean(1, keepdims=True)) / (shades.std(1, keepdims=True) + 0.03)
+        slopes = np.einsum("nk,nkx->nx", shades, offsets) / np.linalg.norm(spreads, axis=1, keepdims=True)
+        own_axes = rotation_matrices(unit(sample.rotations.astype(float)))
+        return cls(
+            centre,
+            radius,
+            points,
+            directions[:, :, 0],
+            (1 - spreads[:, 0] / spreads[:, 1]) ** 2,
+            own_axes[np.arange(len(rows)), :, sample.log_scales.argmin(1)],
+            (1 - np.exp(log_scales[:, 0] - log_scales[:, 1])) ** 2,
+            slopes.mean(0) / _NEIGHBOURS,
+            has_background,
+        )
+
+    def axes(self) -> list[np.ndarray]:
+        """Directions, of either sign, that may be the vertical. The best measured come first."""
+        directions = spiral(1200)[:600]
+        cosines = (directions @ self.normals[::4].T).astype(np.float32)
+        votes, seeds = np.exp(40 * (cosines * cosines - 1)) @ self.flatness[::4], []
+        for _ in range(4):
+            seeds.append(directions[votes.argmax()])
+            votes[abs(directions @ seeds[-1]) > 0.9] = -1
+        principal = np.linalg.eigh(np.cov(self.points.T))[1].T
+        return [self._squared_up(seed) for seed in (*seeds, principal[0], principal[2])]
+
+    def _squared_up(self, axis: np.ndarray) -> np.ndarray:
+        """The direction near `axis` to which the most surfaces are exactly level or plumb."""
+        normals = np.concatenate([self.normals, self.splat_normals])
+        flatness = np.concatenate([self.flatness, self.splat_flatness])
+        for degrees in (15, 15, 10, 10, 10, 7, 7, 7, 5, 5, 5, 5):
+            squares, width = (normals @ axis) ** 2, 2 * math.radians(degrees) ** 2
+            pulls = flatness * (np.exp((squares - 1) / width) - np.exp(-squares / width))
+            axis = np.linalg.eigh((normals.T * pulls) @ normals + 1e-9 * np.outer(axis, axis))[1][:, 2]
+        return axis
+
+    def plumbness(self, ups: np.ndarray) -> np.ndarray:
+        """For each up, the share of the surface that is level or plumb, beyond what chance gives."""
+        squares = (self.normals @ ups.T) ** 2
+        square = np.exp(50 * (squares - 1)) + np.exp(-50 * squares)
+        return self.flatness @ square / (self.flatness.sum() + 1e-9) - 0.135
+
+    def floor(self, up: np.ndarray) -> tuple[float, float]:
+        """How convincing the best floor across `up` is, from 0 to 1, and its height."""
+        heights, level = self.points @ up, abs(self.normals @ up) > _LEVEL_COSINE
+        low, high = np.quantile(heights, [0.01, 0.99])
+        slab = max(_SLAB * (high - low), 0.005)
+        ordered, levels = np.sort(heights), np.sort(heights[level])
+        if len(levels) < _NEIGHBOURS:
+            return 0.0, low
+        within = np.searchsorted(levels, levels + slab) - np.searchsorted(levels, levels - slab)
+        under = np.searchsorted(ordered, levels - 2 * slab)
+        over = len(ordered) - np.searchsorted(ordered, levels + 2 * slab)
+        one_sided = ((over - under) / (over + under + 0.03 * len(ordered))).clip(0)
+        best = (within * one_sided**2).argmax()
+        on_floor = level & (abs(heights - levels[best]) <= slab)
+        height = float(np.median(heights[on_floor]))
+
+        across = self.points - np.outer(heights, up)
+        plan = across @ np.linalg.eigh(np.cov(across.T))[1][:, 1:]
+        corner, far = np.quantile(plan, [0.01, 0.99], axis=0)
+        cells = ((plan - corner) / (far - corner + 1e-12) * _FOOTPRINT_CELLS).clip(0, _FOOTPRINT_CELLS - 1)
+        cells = cells.astype(int) @ [1, _FOOTPRINT_CELLS]
+        cover = len(np.unique(cells[on_floor])) / _FOOTPRINT_CELLS**2
+        standing = heights[heights > height + slab]
+        if not len(standing):
+            return 0.0, height
+        # Furniture stands on a floor, while little hangs from a ceiling.
+        lowness = 1 - (standing.mean() - height) / (np.quantile(standing, 0.95) - height)
+        share = (self.flatness * on_floor * (abs(self.normals @ up) > 0.99)).mean()
+        return float(one_sided[best] * cover * math.sqrt(share) * np.clip(2 * lowness, 0.7, 1.2)), height
