@@ -5,15 +5,40 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from splatpack.edit.filters import usable_rows
 from splatpack.errors import LimitError
-from splatpack.scene import SH_COEFFICIENTS, Splats, is_passive
+from splatpack.scene import SH_COEFFICIENTS, Metadata, Splats, is_passive
 from splatpack.source import Source
 
 _MODES = {"antialiased": "the antialiasing flag", "2dgs": "the 2DGS flag (discs stay flat)"}
+
+
+class Shifts(NamedTuple):
+    """How many splats a format's rounding moves by more than their size, and the largest such ratio."""
+
+    splats: int = 0
+    worst: float = 0.0
+
+    @classmethod
+    def of(cls, positions: np.ndarray, decoded: np.ndarray, sizes: np.ndarray) -> Shifts:
+        """For (n, 3) positions before and after, of splats with these `log_sizes`."""
+        x, y, z = (decoded.astype(np.float64) - positions).T
+        ratios = np.sqrt(x * x + y * y + z * z) * np.exp(-sizes.clip(-30, 80))
+        return cls(int(np.count_nonzero(ratios > 1)), float(ratios.max(initial=0)))
+
+    def can_show(self, count: int) -> bool:
+        """In a scene of `count` splats. Every capture has a few specks that move a little, to no effect."""
+        return self.splats >= 16 and (self.worst >= 4 or 1000 * self.splats >= count)
+
+
+def log_sizes(log_scales: np.ndarray) -> np.ndarray:
+    """Each splat's largest log scale."""
+    x, y, z = log_scales.T
+    return np.maximum(np.maximum(x, y), z)
 
 
 def position_tolerance(log_scales: np.ndarray) -> float:
@@ -54,6 +79,7 @@ class Losses:
         self._modes, self._keeps = modes, keeps
         self._lock = threading.Lock()
         self._clipped: Counter[str] = Counter()
+        self._shifts = Shifts()
         self.sh_degree = min(source.header.sh_degree, max_degree)
         """The degree of cleaned blocks."""
         self.dropped = 0
@@ -103,19 +129,32 @@ class Losses:
             with self._lock:
                 self._clipped[what] += int(count)
 
+    def shift(self, shifts: Shifts) -> None:
+        """Count splats that the format's position steps move by more than their size."""
+        with self._lock:
+            self._shifts = Shifts(self._shifts.splats + shifts.splats, max(self._shifts.worst, shifts.worst))
+
     def notes(self) -> list[str]:
         """One sentence for each loss so far."""
         header, meta = self._header, self._header.meta
         notes = dropped_notes(self.dropped) + clipped_notes(self._clipped)
+        if self._shifts.can_show(header.count):
+            notes.append(
+                f"{self._label} has steps that move about {self._shifts.splats:,} splats by more than their "
+                f"size, up to {self._shifts.worst:,.1f} times; .spk or plain PLY keeps them in place."
+            )
         extras = [] if "extras" in self._keeps else [name for name in header.extras if not is_passive(name)]
         if "filter_3D" in extras:
             extras.remove("filter_3D")
             notes.append("Fused Mip-Splatting's filter_3D into the scales and opacities.")
+        # The formats with room for a CRS are those with room for any metadata of ours.
+        own_filter = meta.screen_filter != Metadata(meta.mode).screen_filter
         left_out = {
             f"SH bands above degree {self.sh_degree}": header.sh_degree > self.sh_degree,
             _MODES.get(meta.mode, ""): meta.mode in _MODES and meta.mode not in self._modes,
             f"the extra columns ({', '.join(extras)})": extras,
             "the comments": meta.comments and "comments" not in self._keeps,
+            f"the screen filter of {meta.screen_filter:g} px²": own_filter and "crs" not in self._keeps,
             "the CRS": meta.crs and "crs" not in self._keeps,
             f"the axes tag ({meta.axes})": meta.axes not in (None, "RDF") and "axes" not in self._keeps,
         }

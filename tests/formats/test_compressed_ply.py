@@ -1,11 +1,13 @@
 """What is particular to compressed PLY. An outside PLY parser and plain NumPy stand in for other readers."""
 
 import io
+import re
 
 import numpy as np
 import plyfile
 import pytest
 from numpy.lib.recfunctions import repack_fields, structured_to_unstructured
+from scipy.spatial import KDTree
 from scipy.special import logit
 
 from splatpack.errors import FormatError, OptionError
@@ -125,3 +127,61 @@ def test_sorting_makes_the_steps_finer_and_can_be_turned_off():
     assert 2 * errors[0] < errors[1] < 1e-3
     with pytest.raises(OptionError, match="spatial or keep"):
         encode(scene, "compressed_ply", order="best")
+
+
+@pytest.mark.parametrize(("discs", "axis"), [(1, 0), (40, 1), (3000, 2)])
+def test_flat_axes_stay_flat_among_solid_splats(discs, axis):
+    scene = random_splats(6000, 0)
+    scene.log_scales[:discs, axis] = -np.inf
+    back = matched(plain_decode(encode(scene, "compressed_ply")[0]), scene)
+    assert back.log_scales[:discs, axis].max() <= -10
+    errors = np.abs(back.log_scales[discs:] - scene.log_scales[discs:])
+    assert errors.max() < 0.007
+    if discs != 40:  # With few discs or many, one chunk holds both kinds.
+        assert np.count_nonzero(errors[:, axis] > 0.0011) < 256
+
+
+def with_fine_detail(fine, coarse, places):
+    """Tiny splats in clusters a tenth of a unit wide, among large ones over 1,200 units."""
+    detail, ground = random_splats(fine, 0), random_splats(coarse, 0, seed=1)
+    positions = detail.positions / 20 + np.resize(places, (fine, 3))
+    return Splats.concatenate(
+        [
+            detail.replace(positions=positions, log_scales=detail.log_scales / 2 - 4),
+            ground.replace(positions=ground.positions * [600, 2, 600], log_scales=ground.log_scales + 3),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("fine", "coarse", "places"),
+    [(2000, 3000, [500, 2, 300]), (90, 20_000, [-40, 0, 7]), (700, 100, [[-500, 0, 0], [500, 1, 80]])],
+)
+def test_fine_detail_far_out_stays_within_its_size(fine, coarse, places):
+    scene = with_fine_detail(fine, coarse, places)
+    data, notes = encode(scene, "compressed_ply")
+    ours, theirs = decode(data), plain_decode(data)
+    assert "invisible rows" in notes and "more than their size" not in notes
+    assert ours.meta == scene.meta
+    assert_close(ours[ours.opacities > -10], theirs[theirs.opacities > -10], **EXACT)
+    assert len(ours) == len(scene) and len(theirs) <= len(scene) + 6 * 256
+    gaps = KDTree(ours.positions).query(scene.positions)[0]
+    assert np.count_nonzero(gaps > np.exp(scene.log_scales.max(axis=1))) < 16
+    # A tool that edits the splats and keeps the comment must not make us skip the wrong rows.
+    assert len(decode(data.replace(b"padding: ", b"padding: 9"))) == len(theirs)
+
+
+@pytest.mark.parametrize("near", [2000, 2051])
+@pytest.mark.parametrize("log_size", [-4, 4])
+def test_far_outliers_move_no_near_splat(near, log_size):
+    scene = random_splats(near + 6, 0)
+    scene.positions[near:], scene.log_scales[near:] = np.vstack([np.eye(3), -np.eye(3)]) * 1e4, log_size
+    back = decode(encode(scene, "compressed_ply")[0])
+    assert len(back) == len(scene)
+    assert KDTree(back.positions).query(scene.positions[:near])[0].max() < 0.002
+
+
+@pytest.mark.parametrize(("format", "options"), [("sog", {}), ("compressed_ply", {"order": "keep"})])
+def test_detail_that_a_format_cannot_hold_is_reported(format, options):
+    notes = encode(with_fine_detail(2000, 3000, [500, 2, 300]), format, **options)[1]
+    assert re.search(r"move about [\d,]+ splats by more than their size.*\.spk", notes)

@@ -104,10 +104,11 @@ def test_valid_infinities_and_a_zero_quaternion_cost_their_neighbours_nothing(ki
     decoded, notes = kind.round_trip(scene)
     decoded = matched(decoded, scene)
     assert not notes
-    assert decoded.log_scales[0, 1] <= scene.log_scales[1:, 1].min()
+    assert decoded.log_scales[0, 1] <= -10
     assert np.allclose(expit(decoded.opacities[1:3]), [1, 0], atol=1e-7)
     assert degrees_between(decoded.rotations[3:4], [[1, 0, 0, 0]]) < 0.8
-    assert_close(decoded[4:], scene[4:], **kind.bounds)
+    # Compressed PLY must stretch one chunk's range of scales down to the flat axis.
+    assert_close(decoded[4:], scene[4:], **kind.bounds | {"scale": max(kind.bounds["scale"], 0.006)})
 
 
 def test_quaternions_of_any_length_with_w_near_zero(kind):
@@ -146,9 +147,7 @@ def test_a_few_huge_far_splats_leave_the_object_as_it_was(kind):
     far = far.replace(positions=np.vstack([np.eye(3), -np.eye(3)]) * 1e4, log_scales=far.log_scales + 8)
     decoded, _ = kind.round_trip(Splats.concatenate([near, far]))
     assert len(decoded) == 2006
-    # In compressed PLY the faintest few share a chunk with the far ones.
-    plain = near[(near.opacities > 0) & (near.log_scales.min(axis=1) > -4.5)]
-    gaps = np.abs(plain.positions[:, None] - decoded.positions).max(axis=2).min(axis=1)
+    gaps = np.abs(near.positions[:, None] - decoded.positions).max(axis=2).min(axis=1)
     assert gaps.max() <= max(kind.bounds["position"], 2.0**-10)
     outermost = decoded[np.abs(decoded.positions).max(axis=1).argsort()[-6:]]
     seen_size = outermost.log_scales.mean() - np.log(np.linalg.norm(outermost.positions, axis=1)).mean()

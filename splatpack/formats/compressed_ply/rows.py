@@ -25,6 +25,9 @@ Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 SH_RANGE = (-4 + 1 / 64, 4 - 1 / 64)
 """The levels of the SH bytes 0 and 255. Zero is not a level."""
 LOG_SCALE_LIMIT = 20.0
+_FLAT_GAP, _THICKEST_FLAT = 7.0, -10.0
+"""In a chunk that also has solid splats, a flat axis is a thousandth of their thinnest, and at most e^-10.
+At -20 it would look no flatter, and double the steps of its neighbours' scales."""
 
 WORDS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 BOUNDS = [
@@ -60,7 +63,7 @@ def pack_splats(layout: RecordLayout, losses: Losses, block: Splats) -> np.ndarr
     losses.clip("SH values to ±4", clipped)
     scales = block.log_scales
     if (extreme := (np.abs(scales) > LOG_SCALE_LIMIT) & (scales > -np.inf)).any():
-        # -inf stays, so that it does not widen its chunk's bounds.
+        # -inf stays: what stands for it depends on the chunk.
         scales = np.where(extreme, scales.clip(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT), scales)
         losses.clip("log scales to ±20", np.count_nonzero(extreme))
     return layout.pack(
@@ -78,10 +81,18 @@ def pack_records(layout: RecordLayout, records: np.ndarray) -> Rows:
     words = np.empty((len(records), 4), np.uint32)
     words[:, 0], positions = pack_chunks(layout.get(records, "positions"))
     words[:, 1] = layout.get(records, "rotations")[:, 0]
-    words[:, 2], scales = pack_chunks(layout.get(records, "scales"), empty=-LOG_SCALE_LIMIT)
+    words[:, 2], scales = _pack_scales(layout.get(records, "scales"))
     rgb, colours = pack_chunks(layout.get(records, "colour"), _COLOUR_BITS)
     words[:, 3] = rgb << 8 | layout.get(records, "opacity")[:, 0]
     return np.stack([positions, scales, colours], 1), words, layout.get(records, "sh")
+
+
+def _pack_scales(log_scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    words, bounds = pack_chunks(log_scales, empty=-LOG_SCALE_LIMIT)
+    if log_scales.min(initial=0) > -np.inf:
+        return words, bounds
+    flat = (bounds[:, 0] - _FLAT_GAP).clip(-LOG_SCALE_LIMIT, _THICKEST_FLAT).repeat(CHUNK_ROWS, axis=0)
+    return pack_chunks(np.maximum(log_scales, flat[: len(log_scales)]))
 
 
 def pack_rows(block: Splats, losses: Losses) -> Rows:
@@ -107,6 +118,12 @@ def unpack_rows(bounds: np.ndarray, words: np.ndarray, sh: np.ndarray, block: Sp
         block.log_scales[:, 2] = -np.inf
     if block.sh_degree:
         dequantize(sh.reshape(block.sh_rest.shape), *SH_RANGE, 8, block.sh_rest)
+
+
+def padding_in(words: np.ndarray) -> np.ndarray:
+    """Which of (n, 4) words are an invisible copy of the row before, such as fill up a chunk."""
+    repeats = np.append(False, (words[1:, :3] == words[:-1, :3]).all(axis=1))
+    return repeats & (words[:, 3] & 255 == 0) & (np.arange(len(words)) % CHUNK_ROWS > 0)
 
 
 def _frame(meta: Metadata, sh_degree: int, count: int) -> tuple[bytes, list[int]]:

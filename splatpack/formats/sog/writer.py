@@ -15,13 +15,13 @@ from numbers import Integral, Real
 import numpy as np
 
 from splatpack.errors import OptionError
-from splatpack.formats.losses import Losses, position_tolerance
+from splatpack.formats.losses import Losses, Shifts, log_sizes, position_tolerance
 from splatpack.formats.sog import blind as sog_blind
 from splatpack.formats.sog import fit as sog_fit
 from splatpack.formats.sog.blind import Field
 from splatpack.formats.sog.files import ORDERS, Files, encode_records
 from splatpack.formats.sog.images import ENCODING_BYTES, check_effort, images_at_once
-from splatpack.formats.sog.model import SogModel, to_log_domain
+from splatpack.formats.sog.model import SogModel, from_log_domain, to_log_domain
 from splatpack.kernels.centre_search import CentreIndex
 from splatpack.kernels.checks import check_weights
 from splatpack.kernels.clustering import MAX_CENTRES, Totals
@@ -108,7 +108,7 @@ class SogWriter:
         blocks = _usable(source, self.losses if clean else None, weights, "Measuring")
         scene = sog_fit.survey(((block, block.extras.get(_WEIGHT)) for block in blocks), count, empty)
         model = sog_fit.fit_model(scene, options.version)
-        self._coarsest = max(self._coarsest, check_precision(scene.sample, scene.bounds, self.losses))
+        self._coarsest = max(self._coarsest, check_precision(scene, self.losses))
         target = options.colour_error
         target = (0.0 if options.palette_size else COLOUR_ERROR) if target is None else target
         centres = sog_fit.fit_palette(scene, options.palette_size or MAX_CENTRES, target)
@@ -169,11 +169,13 @@ class SogWriter:
         return totals
 
 
-def check_precision(sample: Splats, bounds: np.ndarray, losses: Losses) -> float:
-    """The typical position step where it is coarse enough to show, else 0. `bounds` are (2, 3) positions.
+def check_precision(scene: sog_fit.Survey, losses: Losses) -> float:
+    """The typical position step where it is coarse enough to show, else 0.
 
-    Refuses a scene that recentring would cure.
+    If only the finest splats move by more than their size, `losses` counts them. Refuses a scene that
+    recentring would cure.
     """
+    sample, bounds = scene.sample, scene.bounds
     if not len(sample):
         return 0.0
     positions = sample.positions[:: max(1, len(sample) >> 12)].astype(np.float64)
@@ -184,10 +186,20 @@ def check_precision(sample: Splats, bounds: np.ndarray, losses: Losses) -> float
         return float(((1 + np.median(np.abs(positions - shift), axis=0)) * (high - low)).max() / 65535)
 
     if (in_place := step(np.zeros(3))) <= 2 * position_tolerance(sample.log_scales):
+        losses.shift(_estimate_shifts(scene))
         return 0.0
     if in_place > 8 * step(middle):
         raise losses.too_far(float(np.abs(middle).max()))
     return in_place
+
+
+def _estimate_shifts(scene: sog_fit.Survey) -> Shifts:
+    rows = slice(None, None, max(1, len(scene.sample) >> 16))
+    positions, (low, high) = scene.sample.positions[rows], to_log_domain(scene.bounds)
+    steps = np.maximum(high - low, 1e-300) / 65535
+    decoded = from_log_domain(low + np.rint((to_log_domain(positions) - low) / steps) * steps)
+    moved, worst = Shifts.of(positions, decoded, log_sizes(scene.sample.log_scales[rows]))
+    return Shifts(moved * scene.count // len(positions), worst)
 
 
 def precision_notes(step: float) -> list[str]:

@@ -15,8 +15,8 @@ import numpy as np
 
 from splatpack.formats.base import WriteReport
 from splatpack.formats.compressed_ply import rows as ply
-from splatpack.formats.compressed_ply.order import far_from
-from splatpack.formats.losses import Losses
+from splatpack.formats.compressed_ply.order import far_from, padded_order, typical_size
+from splatpack.formats.losses import Losses, log_sizes
 from splatpack.kernels.appearance import OPAQUE_LOGIT
 from splatpack.kernels.chunks import CHUNK_ROWS
 from splatpack.kernels.morton import MortonGrid
@@ -145,12 +145,11 @@ def _in_range(measured: Measured) -> Measured:
 
 
 def _chunk_order(splats: Splats, rows: np.ndarray) -> np.ndarray:
-    """`rows` in Morton order with far outliers last. The last near one repeats until its chunk is full."""
-    positions = splats.positions[rows]
-    far = far_from(MortonGrid.fit(positions), positions)
-    if far.all() or not far.any():
-        return rows
-    return np.append(np.pad(rows[~far], (0, -len(rows[~far]) % CHUNK_ROWS), "edge"), rows[far])
+    """`rows` in Morton order with far outliers last. Repeats fill the chunks that fine detail needs."""
+    far = far_from(MortonGrid.fit(splats.positions[rows]), splats.positions[rows])
+    rows = np.append(rows[~far], rows[far])
+    scales = splats.log_scales[rows]
+    return rows[padded_order(splats.positions[rows], log_sizes(scales), typical_size(scales))]
 
 
 def _colour_errors(measured: Measured, degree: int) -> np.ndarray:

@@ -154,7 +154,7 @@ def start(
     images_at_once(source.name, source.header.count, ENCODING_BYTES)
     scene = survey(source, losses)
     palette = Palette.blank(SH_COEFFICIENTS[losses.sh_degree], Ladder(1 / 128, from_green=True))
-    notes = precision_notes(check_precision(scene.sample, scene.bounds, losses))
+    notes = precision_notes(check_precision(scene, losses))
     low, high = to_log_domain(scene.bounds)
     blank = np.zeros(1, np.float32)
     model = SogModel(
