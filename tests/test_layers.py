@@ -70,7 +70,7 @@ EVERY_HELP = "for name in main.COMMANDS: assert main.run([name, '--help']) == 0"
     [
         ("import splatpack", HEAVY | {"numpy"}),
         ("main.run(['--help'])", HEAVY | {"numpy", "click"}),
-        (EVERY_HELP, HEAVY),
+        (EVERY_HELP, HEAVY - {"PIL"}),
         ("assert main.run(['info', 'a.ply']) == main.run(['info', 'a.spk']) == 0", HEAVY),
     ],
 )

@@ -7,7 +7,7 @@ import os
 import platform
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 from splatpack import __version__
 from splatpack.bench.output.folder import STATE, claimed, emptied, publish, slug
@@ -22,34 +22,46 @@ from splatpack.bench.run.scoring import Judge
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
 from splatpack.jobs.compare import GENERATED_VIEWS
+from splatpack.jobs.options import Shared, public
 from splatpack.jobs.settings import CompressSettings
 from splatpack.render.camera_files import save_cameras
+from splatpack.runtime.options import Option
 from splatpack.runtime.progress import note, task
 from splatpack.runtime.report import format_size
-from splatpack.runtime.resources import resources, thread_count
+from splatpack.runtime.resources import thread_count
 
 DEFAULT_TIMEOUT = 600.0
 
+_ONLY = Option("NAMES", "Run only these codecs: names or patterns, such as 'spk-*,sog'.", many=True)
+_QUALITIES = Option("DB,...", "Targets of the adaptive codecs. Default: 34,38,42,46.", flags=["--quality"])
+_EACH = "Once, or once for each scene."
+_CAMERAS = Option("PATH", f"Test cameras; no codec sees them. {_EACH} Default: generated.", many=True)
+_TRAIN_CAMERAS = Option("PATH", f"Training cameras: adds curves of compress with them. {_EACH}", many=True)
 
+
+@public()
 def bench(
     scenes: Any,
-    out: str | os.PathLike[str],
+    out: Annotated[
+        str | os.PathLike[str], Option("DIR", "Folder for the results. A sweep there is resumed.")
+    ],
     *,
-    codecs: Any = None,
-    peers: bool = False,
-    only: str | Sequence[str] | None = None,
-    qualities: Sequence[float] = DEFAULT_QUALITIES,
+    codecs: Annotated[Any, Option("FILE", "A TOML file of further codecs.", many=True)] = None,
+    peers: Annotated[bool, Option("Add splat-transform, gsply and GaussForge.")] = False,
+    only: Annotated[str | Sequence[str] | None, _ONLY] = None,
+    qualities: Annotated[Sequence[float], _QUALITIES] = DEFAULT_QUALITIES,
     points: Sequence[Mapping[str, Any]] = (),
-    anchor: str | None = None,
-    cameras: Any = None,
-    train_cameras: Any = None,
-    refine: bool = False,
-    views: int | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
-    repeats: int = 1,
-    keep: bool = False,
-    force: bool = False,
-    **limits: Any,
+    anchor: Annotated[str | None, Option("NAME", "Anchor of the BD-rates. Default: sog.")] = None,
+    cameras: Annotated[Any, _CAMERAS] = None,
+    train_cameras: Annotated[Any, _TRAIN_CAMERAS] = None,
+    refine: Annotated[bool, Option("Add curves of compress --refine. Slow.")] = False,
+    views: Annotated[int | None, Option("N", "Views to generate, or to pick from --cameras.")] = None,
+    timeout: Annotated[float, Option("SECONDS", "Limit for each encode and decode.")] = DEFAULT_TIMEOUT,
+    repeats: Annotated[int, Option("N", "Time each step N times, and keep the best.")] = 1,
+    keep: Annotated[bool, Option("Keep the encoded files, in DIR/files.")] = False,
+    force: Annotated[bool, Option("Measure again what DIR already holds.", flags=["--force", "-f"])] = False,
+    read_options: dict[str, Any] | None = None,
+    **shared: Unpack[Shared],
 ) -> BenchReport:
     """Sweep codecs over scenes, and write tables, plots and a page into the folder `out`.
 
@@ -58,7 +70,7 @@ def bench(
     `only` picks among these, the built-in codecs and the `peers` by shell patterns. `cameras` judge, and
     `train_cameras` go to the encoders that ask for them; each is one set, or a list with a set for each
     scene. `train_cameras` and `refine` each add curves of `compress` that use them. Rows from an earlier
-    run are reused unless `force` is set. `limits` are those of `splatpack.resources`.
+    run are reused unless `force` is set.
     """
     if not 0 < timeout < 1e9 or repeats < 1 or (views is not None and views < 1):
         raise OptionError("--timeout must be above 0, and --repeats and --views at least 1")
@@ -66,13 +78,13 @@ def bench(
         raise OptionError("--quality is a list of PSNRs in dB, such as 34,38,42")
     for quality in qualities:
         CompressSettings(quality=quality)  # Refuses a bad value before any row is measured.
-    subjects = find_subjects(scenes, cameras, train_cameras)
+    subjects = find_subjects(scenes, cameras, train_cameras, read_options)
     posed = any(subject.training_cameras for subject in subjects)
     trials = built_in_trials(sorted(set(qualities)), posed, refine)
     trials, given = _plan(trials, codecs, peers, only, points)
     anchor = _anchor(anchor, [*(trial.codec for trial in trials), *(row.codec for row in given)])
     given = [_placed(row, subjects) for row in given]
-    with resources(**limits), claimed(os.fspath(out), force) as folder:
+    with claimed(os.fspath(out), force) as folder:
         sweep = _Sweep(folder, trials, views, timeout, repeats, keep, force)
         facts = [sweep.run(subject) for subject in subjects]
         for row in given:

@@ -1,48 +1,22 @@
 """`splatpack compare`."""
 
-from typing import Annotated
+from typing import Any
 
-from splatpack.cli.options import Background, CameraPath, Force, parse_background
-from splatpack.cli.parameters import Argument, Option, option
+from splatpack.cli.command import Argument, command, flag, options_of
+from splatpack.cli.options import READING
+from splatpack.jobs.compare import compare
+from splatpack.runtime.options import Option
 from splatpack.runtime.report import Report
 
+_WEIGHTS = Option("PATH", "Measure LPIPS with these VGG-16 weights, not Hugging Face's.")
 
-def command(
-    a: Annotated[str, Argument(metavar="A", help="The original scene, in any format.")],
-    b: Annotated[
-        str | None, Argument(metavar="[B]", help="The scene to measure against it. Optional with --photos.")
-    ] = None,
-    cameras: CameraPath = None,
-    photos: Annotated[
-        str | None, option("DIR", "Score against the cameras' photos, or a dataset's test photos.")
-    ] = None,
-    views: Annotated[
-        int | None, option("N", "How many views. Default: every camera, or 24 generated ones.")
-    ] = None,
-    width: Annotated[int | None, option("PIXELS", "Render at this width.")] = None,
-    background: Background = None,
-    lpips: Annotated[bool, Option("--lpips", help="Also measure LPIPS; needs splatpack[lpips].")] = False,
-    lpips_weights: Annotated[
-        str | None, option("PATH", "Measure LPIPS with these VGG-16 weights, not Hugging Face's.")
-    ] = None,
-    images: Annotated[
-        str | None, option("DIR", "Write a side-by-side and an error image of each view here.")
-    ] = None,
-    force: Force = False,
-) -> Report:
+
+@command(
+    Argument("a", "A", "The original scene, in any format."),
+    Argument("b", "[B]", "The scene to measure against it. Optional with --photos.", required=False),
+    options_of(compare, flag("lpips_weights", _WEIGHTS)),
+    READING,
+)
+def main(lpips: bool = False, lpips_weights: str | None = None, **options: Any) -> Report:
     """Render two scenes from the same views, and measure how they differ."""
-    from splatpack.jobs.compare import compare
-
-    shade, perceptual = parse_background(background), lpips_weights or lpips
-    return compare(
-        a,
-        b,
-        cameras,
-        photos,
-        views=views,
-        width=width,
-        background=shade,
-        lpips=perceptual,
-        images=images,
-        force=force,
-    )
+    return compare(lpips=lpips_weights or lpips, **options)

@@ -1,53 +1,44 @@
 """`splatpack convert`."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
-from splatpack.cli.edit_options import with_edit_options
-from splatpack.cli.format_options import Writing, with_read_options, with_write_options
-from splatpack.cli.options import CopyRest, Force, OutDir, Scheduler, To, check_single
-from splatpack.cli.parameters import Argument
-from splatpack.edit.settings import Edits
+from splatpack.api import convert
+from splatpack.cli.command import Argument, command, options_of
+from splatpack.cli.options import BATCH, EDITING, READING, SCHEDULER, Batch, Writing, writing
 from splatpack.errors import OptionError
+from splatpack.formats.registry import SPK
 from splatpack.runtime.report import Report
 
+_PATHS = "Scenes in any format, then the output. With --out-dir, inputs only."
 
-@with_edit_options
-@with_write_options
-@with_read_options
-def command(
-    paths: Annotated[
-        list[str],
-        Argument(
-            metavar="IN... OUT", help="Scenes in any format, then the output. With --out-dir, inputs only."
-        ),
-    ],
-    edits: Edits,
-    reading: dict[str, Any],
-    writing: Writing,
-    force: Force = False,
-    out_dir: OutDir = None,
-    to: To = None,
-    copy_rest: CopyRest = False,
-    scheduler: Scheduler = None,
-) -> Report:
+
+@command(
+    Argument("paths", "IN... OUT", _PATHS, nargs=-1),
+    options_of(convert, SCHEDULER),
+    BATCH,
+    READING,
+    writing(),
+    EDITING,
+)
+def main(paths: tuple[str, ...], batch: Batch, writing: Writing, **options: Any) -> Report:
     """Write a scene in the format that OUT's ending stands for, at that format's usual precision.
 
     Every splat is kept, and into .spk every bit. Several inputs are merged. Edits apply in the order in
     which they are listed below.
     """
-    from splatpack.api import convert
 
-    def run(inputs: list[str], output: str) -> Any:
-        options = writing.keywords(output) | {"scheduler": scheduler}
-        return convert(inputs, output, edits=edits, force=force, read_options=reading, **options)
+    def run(inputs: Sequence[str], output: str) -> Any:
+        return convert(inputs, output, **options | writing.keywords(output))
 
-    if out_dir is None:
-        check_single(paths, to, copy_rest)
+    if batch.out_dir is None:
+        batch.check_single(paths)
         if len(paths) > 1:
             return run(paths[:-1], paths[-1])
-    if out_dir is None or to is None:
+    if batch.out_dir is None or batch.to is None:
         raise OptionError("convert takes IN... OUT, or for a batch IN... --out-dir DIR --to ENDING")
     from splatpack.jobs.batch import plan_batch, run_batch
 
-    plan = plan_batch(paths, out_dir, to, archive=to.lower().lstrip(".") == "spk", copy_rest=copy_rest)
-    return run_batch(plan, lambda entry: run([entry.input], entry.output), force)
+    archive = f".{batch.to.lower().lstrip('.')}" in SPK.endings
+    plan = plan_batch(paths, batch.out_dir, batch.to, archive=archive, copy_rest=batch.copy_rest)
+    return run_batch(plan, lambda entry: run([entry.input], entry.output), options.get("force", False))

@@ -1,69 +1,69 @@
 """Run one command: parse its arguments, apply the shared options, and print what it returns.
 
-A command is a function annotated as `splatpack.cli.parameters` describes. It returns a `Report` or None,
-and prints nothing itself. A report with a true `failed` attribute makes the exit status 1. One with a
-`wait` method, such as a running server, is waited for once it has been shown.
+A command is the `main` of its module, made with `splatpack.cli.command`. A report with a true
+`failed` attribute makes the exit status 1. One with a `wait` method, such as a running server, is waited
+for once it has been shown.
 """
 
-import functools
 import json
 import os
 import stat
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import click
 
+from splatpack.cli.command import Command, Section, flags_of
 from splatpack.cli.console import Terminal, show_error, show_note
-from splatpack.cli.parameters import Option, Parser, option, option_group
+from splatpack.runtime.options import Option
 from splatpack.runtime.progress import Listener, listen
 from splatpack.runtime.report import Report, format_size
 from splatpack.runtime.resources import parse_size, resources
 
-_MEMORY_HELP = "Peak memory, such as 2GB. Default: half of what the machine has."
-_SCRATCH_HELP = "Folder for temporary data. Default: beside the output."
-_TAKE_OUT = ("compress", "decompress", "convert", "decimate", "render")
-
 
 @dataclass(frozen=True)
 class _Shared:
-    quiet: Annotated[bool, Option("-q", "--quiet", help="Print errors only.")] = False
-    as_json: Annotated[bool, Option("--json", help="Print the result as one JSON object.")] = False
-    threads: Annotated[int | None, option("N", "Threads. Default: every core.")] = None
-    memory: Annotated[str | None, option("SIZE", _MEMORY_HELP)] = None
-    scratch: Annotated[str | None, option("DIR", _SCRATCH_HELP)] = None
+    quiet: Annotated[bool, Option("Print errors only.", flags=["-q", "--quiet"])] = False
+    as_json: Annotated[bool, Option("Print the result as one JSON object.", flags=["--json"])] = False
+    threads: int | None = None
+    memory: str | None = None
+    scratch: str | None = None
 
 
-def invoke(name: str, command: Callable[..., Report | None], arguments: Sequence[str]) -> int:
+_EVERY_COMMAND = Section(
+    "Every command",
+    [flag for name, flag in (flags_of(_Shared) | flags_of(resources)).items() if name != "scheduler"],
+    lambda **given: {"shared": _Shared(**given)},
+)
+
+
+def invoke(name: str, command: Command, arguments: Sequence[str]) -> int:
     """Parse `arguments` for `command`, run it, and return the exit status."""
-
-    @option_group("shared", _Shared, "Every command")
-    @functools.wraps(command)
-    def perform(shared: _Shared, **values: Any) -> int:
-        listener = Listener() if shared.quiet else Terminal()
-        with resources(shared.threads, shared.memory, shared.scratch), listen(listener):
-            report = command(**values)
-            status = 0 if report is None else _show(report, shared)
-            if wait := getattr(report, "wait", None):
-                wait()
-        return status
-
+    assert command.callback is not None
+    parser = Command(command.callback, [*command.parts, _EVERY_COMMAND])
     try:
-        context = Parser(name, perform).make_context(f"splatpack {name}", list(arguments))
+        keywords = parser.keywords(parser.make_context(f"splatpack {name}", list(arguments)))
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.UsageError as error:
-        show_error(f"{_explained(error, name)} See `splatpack {name} --help`.")
+        show_error(f"{_explained(error, command)} See `splatpack {name} --help`.")
         return 2
-    return perform(**context.params)
+    shared = keywords.pop("shared")
+    listener = Listener() if shared.quiet else Terminal()
+    with resources(shared.threads, shared.memory, shared.scratch), listen(listener):
+        report = command.callback(**keywords)
+        status = 0 if report is None else _show(report, shared)
+        if wait := getattr(report, "wait", None):
+            wait()
+    return status
 
 
-def _explained(error: click.UsageError, command: str) -> str:
+def _explained(error: click.UsageError, command: Command) -> str:
     """Click's message as a sentence, with a word for those who expect an option to name the output."""
     flag = error.option_name if isinstance(error, click.NoSuchOption) else None
-    if flag in ("-o", "--out", "--output") and command in _TAKE_OUT:
+    if flag in ("-o", "--out", "--output") and "OUT" in str(command.arguments[-1].metavar):
         return f"There is no {flag}: the output is the argument after the input."
     message = error.format_message()
     return message if message.endswith((".", "?", "?)")) else f"{message}."

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from splatpack import __version__
-from splatpack.errors import SplatpackError, with_notes
+from splatpack.errors import SplatpackError, on_command_line, with_notes
 
 COMMANDS = {
     "demo": "Generate a scene, compress it, and show the result.",
@@ -26,7 +26,7 @@ COMMANDS = {
     "bench": "Sweep codecs over scenes, and report rate and distortion.",
     "view": "Look at a scene in the browser.",
 }
-"""Each is the function `command` of the module of that name in this package."""
+"""Each is the `main` of the module of that name in this package."""
 
 _USAGE = """\
 Usage: splatpack COMMAND [ARGUMENTS]
@@ -63,10 +63,11 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(f"a command comes before {name!r}; choose from {', '.join(COMMANDS)}", 2)
     if name not in COMMANDS:
         return _fail(f"there is no command {name!r}; choose from {', '.join(COMMANDS)}", 2)
+    token = on_command_line.set(True)
     try:
         from splatpack.cli.invoke import invoke
 
-        return invoke(name, import_module(f"splatpack.cli.{name}").command, arguments[1:])
+        return invoke(name, import_module(f"splatpack.cli.{name}").main, arguments[1:])
     except SplatpackError as error:
         return _fail(with_notes(str(error), error), 1)
     except BrokenPipeError:
@@ -80,6 +81,8 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt as error:
         number = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
         return _fail(with_notes("interrupted", error), 128 + number)
+    finally:
+        on_command_line.reset(token)
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,12 +1,22 @@
-"""A set of edits as plain data. This module imports nothing heavy, so that `--help` stays quick."""
+"""A set of edits as plain data. Each field is also a flag of the commands that edit."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
+
+from splatpack.runtime.options import Option
 
 FLOATER_REACH = 10.0
 FLOATER_NEIGHBOURS = 4
+
+Numbers = Sequence[float] | None
+
+_AXES = (
+    "Change axes, each named like RUB (+x right, +y up, +z back) or as colmap, opencv, opengl, gltf, "
+    "unity, blender or unreal. FROM defaults to what the file records, else RDF."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,29 +26,22 @@ class Edits:
     Filters therefore see the coordinates and lengths that the transforms give.
     """
 
-    axes: str | None = None
-    """Either "TO" or "FROM:TO", each three letters such as "RUB" or a preset such as "blender"."""
-    mirror: str | None = None
-    """One or more of "x", "y" and "z"."""
-    scale: float | Sequence[float] | None = None
-    rotate: Sequence[float] | None = None
-    """Degrees about the fixed x, then y, then z axis."""
-    translate: Sequence[float] | None = None
-    matrix: Sequence[float] | None = None
-    """A 3×3, 3×4 or 4×4 affine matrix, row by row."""
-    box: Sequence[float] | None = None
-    """x, y, z of the low corner, then of the high one."""
-    sphere: Sequence[float] | None = None
-    """x, y, z of the centre, then the radius."""
-    min_opacity: float | None = None
-    min_size: float | None = None
-    max_size: float | None = None
-    floaters: bool = False
-    floater_reach: float = FLOATER_REACH
-    floater_neighbours: int = FLOATER_NEIGHBOURS
-    recentre: bool = False
-    sh_degree: int | None = None
-    """The highest SH degree to keep."""
+    axes: Annotated[str | None, Option("[FROM:]TO", _AXES)] = None
+    mirror: Annotated[str | None, Option("x|y|z", "Negate these coordinates.")] = None
+    scale: Annotated[float | Numbers, Option("S|X,Y,Z", "Multiply all lengths.")] = None
+    rotate: Annotated[Numbers, Option("X,Y,Z", "Turn by these degrees about the fixed x, y, then z.")] = None
+    translate: Annotated[Numbers, Option("X,Y,Z", "Move by this offset.")] = None
+    matrix: Annotated[Numbers, Option("A,B,...", "Apply a 3x3, 3x4 or 4x4 matrix, row by row.")] = None
+    box: Annotated[Numbers, Option("X,Y,Z,X,Y,Z", "Keep the splats between a low and a high corner.")] = None
+    sphere: Annotated[Numbers, Option("X,Y,Z,R", "Keep the splats inside a sphere.")] = None
+    min_opacity: Annotated[float | None, Option("ALPHA", "Remove splats fainter than this (0 to 1).")] = None
+    min_size: Annotated[float | None, Option("LENGTH", "Remove splats with no axis this long.")] = None
+    max_size: Annotated[float | None, Option("LENGTH", "Remove splats with a longer axis.")] = None
+    floaters: Annotated[bool, Option("Remove isolated splats.", flags=["--remove-floaters"])] = False
+    floater_reach: Annotated[float, Option("SIZES", "A neighbour's reach, in splat sizes.")] = FLOATER_REACH
+    floater_neighbours: Annotated[int, Option("N", "Neighbours that a splat needs.")] = FLOATER_NEIGHBOURS
+    recentre: Annotated[bool, Option("Move the middle to 0.", flags=["--recentre", "--recenter"])] = False
+    sh_degree: Annotated[int | None, Option("N", "Keep SH bands up to this degree.")] = None
 
     def __bool__(self) -> bool:
         return self != Edits()

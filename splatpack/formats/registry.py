@@ -56,6 +56,8 @@ class Format:
     """The axes that its files are stored in. Its reader and writer turn a scene to and from RDF."""
     encoder: str | None = None
     """The module of its rate-controlled encoder, with `start`. It gives `compress` its quality and size."""
+    tuned: tuple[str, ...] = ()
+    """The write options that the encoder chooses by itself, and that `compress` so does not take."""
     levels: Literal["never", "optional", "always"] = "never"
     """Whether a file holds levels of detail."""
     by_range: bool = False
@@ -67,6 +69,11 @@ class Format:
     common_ending: bool = False
     """Logs and meshes end the same way, so a search takes such a file only if it opens as a scene."""
     sweep: Sweep | None = field(default=None, hash=False)
+
+    @property
+    def compressible(self) -> bool:
+        """Whether `compress` writes it."""
+        return self.encoder is not None or self.levels == "always"
 
     def matches(self, probe: Probe) -> bool:
         """Whether a file's content shows that it is of this format."""
@@ -167,6 +174,7 @@ _BUILT_IN = (
             "order": _ORDER,
         },
         encoder="splatpack.optimize.encoders.spz",
+        tuned=("sh_bits", "order"),
         sweep=Sweep("sh_bits", ([5, 4], [6, 5], [7, 6], [8, 8])),
     ),
     Format(
@@ -176,6 +184,7 @@ _BUILT_IN = (
         recognises=lambda probe: probe.in_json(r'"lodLevels"\s*:'),
         read_options={"level": Option("N", "The level of detail to read. 0 is the finest.", parse=int)},
         write_options=_SOG_WRITING,
+        tuned=("colour_error",),
         levels="always",
     ),
     Format(
@@ -195,6 +204,7 @@ _BUILT_IN = (
         recognises=lambda probe: "meta.json" in probe.zip_names or probe.in_json(r'"(means|quats|sh0)"\s*:'),
         write_options=_SOG_WRITING | {"order": _ORDER},
         encoder="splatpack.optimize.encoders.sog",
+        tuned=("colour_error", "order"),
         sweep=Sweep("palette_size", (1024, 4096, 16384)),
     ),
     Format(
@@ -204,6 +214,7 @@ _BUILT_IN = (
         recognises=lambda probe: probe.has_ply_property("packed_position"),
         write_options={"order": _ORDER},
         encoder="splatpack.optimize.encoders.compressed_ply",
+        tuned=("order",),
         by_range=True,
     ),
     PLY,

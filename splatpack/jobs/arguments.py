@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,19 +13,11 @@ from splatpack.jobs.scenes import Scene, locate
 from splatpack.jobs.trainers import find_cameras
 from splatpack.runtime.locations import Location, file_name, location_path
 from splatpack.runtime.progress import note
-from splatpack.runtime.resources import resources
 from splatpack.source import Source
 
 if TYPE_CHECKING:
     from splatpack.render.camera import Camera
     from splatpack.render.camera_files import Cameras
-
-
-@contextmanager
-def limited(options: dict[str, Any]) -> Iterator[None]:
-    """Take the arguments of `resources` out of `options`, and apply them."""
-    with resources(*(options.pop(name, None) for name in ("threads", "memory", "scratch", "scheduler"))):
-        yield
 
 
 def stream_format(output: Location, default: str) -> str | None:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, Unpack
 
 import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.jobs.comparison import Comparison, Evaluation, PhotoScore, PhotoScores, Score
 from splatpack.jobs.excerpt import Excerpt, held_if_small
+from splatpack.jobs.options import CAMERAS, Background, Force, Shared, public
 from splatpack.jobs.photos import Photo, load_dataset, match_photos
-from splatpack.jobs.scenes import Scene, as_source
+from splatpack.jobs.scenes import Scene, as_sources
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
 from splatpack.render.images import encode_image, error_image, to_bytes
@@ -24,8 +24,8 @@ from splatpack.render.perceptual import Lpips
 from splatpack.render.renderer import default_near
 from splatpack.render.streaming import render_source
 from splatpack.runtime import locations, progress
+from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output, check_output
-from splatpack.runtime.resources import resources
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 from splatpack.source import Source
@@ -40,21 +40,31 @@ _CUBES = 4
 LEAST_COVERAGE = 1e-3
 
 
+@public()
 def compare(
     a: Scene,
     b: Scene | None = None,
-    cameras: Cameras | None = None,
-    photos: str | os.PathLike[str] | None = None,
+    cameras: Annotated[Cameras | None, CAMERAS] = None,
+    photos: Annotated[
+        str | os.PathLike[str] | None,
+        Option("DIR", "Score against the cameras' photos, or a dataset's test photos."),
+    ] = None,
     *,
-    views: int | None = None,
-    width: int | None = None,
-    background: Any = None,
-    lpips: bool | str | os.PathLike[str] = False,
-    images: str | os.PathLike[str] | None = None,
-    force: bool = False,
-    threads: int | None = None,
-    memory: int | str | None = None,
-    scratch: str | os.PathLike[str] | None = None,
+    views: Annotated[
+        int | None, Option("N", "How many views. Default: every camera, or 24 generated ones.")
+    ] = None,
+    width: Annotated[int | None, Option("PIXELS", "Render at this width.")] = None,
+    background: Background = None,
+    lpips: Annotated[
+        bool | str | os.PathLike[str], Option("Also measure LPIPS; needs splatpack[lpips].")
+    ] = False,
+    images: Annotated[
+        str | os.PathLike[str] | None,
+        Option("DIR", "Write a side-by-side and an error image of each view here."),
+    ] = None,
+    force: Force = False,
+    read_options: dict[str, Any] | None = None,
+    **shared: Unpack[Shared],
 ) -> Comparison | Evaluation:
     """Render scene `b` and its original `a` from the same views, and return their `Comparison`.
 
@@ -72,8 +82,7 @@ def compare(
     notes: list[str] = []
     given = picked_evenly(_given_shots(cameras, photos, width, notes), views)
     tally = _Tally(Lpips(None if lpips is True else lpips) if lpips else None, force)
-    with resources(threads, memory, scratch), ExitStack() as stack:
-        opened = [stack.enter_context(as_source(scene)) for scene in ([a] if b is None else [a, b])]
+    with as_sources([a] if b is None else [a, b], read_options) as opened:
         sources = [held_if_small(source) for source in opened]
         near, generated, attributes = _survey(sources, 0 if given else views or GENERATED_VIEWS)
         shots = _finished(given or [_Shot(camera) for camera in generated], width, background, images, force)

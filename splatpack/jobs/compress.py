@@ -44,18 +44,16 @@ def _check_format(name: str, format: Format, settings: CompressSettings) -> None
 
     if settings.lod and format.levels == "never":
         raise OptionError(f"{name}: --lod writes one of {endings(lambda other: other.levels != 'never')}")
-    if not _compressible(format):
-        raise OptionError(f"{name}: compress writes {endings(_compressible)}; use convert for this")
+    if not format.compressible:
+        raise OptionError(
+            f"{name}: compress writes {endings(lambda other: other.compressible)}; use convert for this"
+        )
     if settings.preset != "adaptive" and not format.presets:
         raise OptionError(
             f"{name}: --preset and --sh are for {endings(lambda other: other.presets)}; "
             f"convert writes {format.name} without rendering"
         )
     format.checked_writer(name, settings.options)
-
-
-def _compressible(format: Format) -> bool:
-    return format.encoder is not None or format.levels == "always"
 
 
 def _encode(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -25,14 +25,16 @@ from splatpack.engine.store import Store
 from splatpack.engine.stored import StoredSource
 from splatpack.engine.workspace import resume_key
 from splatpack.errors import OptionError
-from splatpack.formats.registry import output_format
-from splatpack.jobs.arguments import cameras_in, limited, loaded_cameras, moved_cameras, stream_format
+from splatpack.formats.registry import PLY, output_format
+from splatpack.jobs.arguments import cameras_in, loaded_cameras, moved_cameras, stream_format
 from splatpack.jobs.convert import completed
+from splatpack.jobs.options import TRAINING_CAMERAS, Force, RefineSteps, public
 from splatpack.jobs.reports import ConvertReport
 from splatpack.jobs.scenes import Input, Scene
 from splatpack.optimize.importance.visibility import default_views, measure_visibility, task_memory
 from splatpack.render.camera import Camera
 from splatpack.runtime.locations import Location
+from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output
 from splatpack.scene import Splats
 from splatpack.source import PART_ROWS, MemorySource, Source
@@ -59,18 +61,22 @@ class _Settings:
     refine: bool
 
 
+@public("writer")
 def decimate(
     scene: Scene,
     output: Location,
     *,
-    keep: int | float | str,
-    cameras: Cameras | None = None,
-    views: int | None = None,
-    refine: bool = False,
-    refine_steps: int | None = None,
+    keep: Annotated[int | float | str, Option("SHARE|COUNT", "Such as 25%, 50000 or 1.5M.")],
+    cameras: Annotated[Cameras | None, TRAINING_CAMERAS] = None,
+    views: Annotated[
+        int | None,
+        Option("N", "Renders that tell which splats are seen; 0 for none. Default: 32, or 64 with cameras."),
+    ] = None,
+    refine: Annotated[bool, Option("Fit the result to the source's renders.")] = False,
+    refine_steps: RefineSteps = None,
     edits: Edits | None = None,
     format: str | None = None,
-    force: bool = False,
+    force: Force = False,
     read_options: dict[str, Any] | None = None,
     **options: Any,
 ) -> ConvertReport:
@@ -84,9 +90,9 @@ def decimate(
     refine = refine or refine_steps is not None
     if (views is not None and not 0 <= views <= 10_000) or (refine_steps is not None and refine_steps < 1):
         raise OptionError("--views must be from 0 to 10,000, and --refine-steps at least 1")
-    chosen = output_format(output, format or stream_format(output, "ply"))
+    chosen = output_format(output, format or stream_format(output, PLY.name))
     poses = loaded_cameras(cameras_in(scene) if cameras is None else cameras)
-    with limited(options), Input(scene, edits, read_options) as opened:
+    with Input(scene, edits, read_options) as opened:
         writer = chosen.checked_writer(output, options)
         with Output(output, force, opened.files()) as file:
             source = opened.edited()

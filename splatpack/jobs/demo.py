@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from splatpack.demo.generate import demo_cameras, demo_scene
 from splatpack.errors import OptionError
 from splatpack.jobs.compare import compare
 from splatpack.jobs.comparison import Comparison
+from splatpack.jobs.options import Force
 from splatpack.jobs.reports import CompressReport
 from splatpack.jobs.settings import CompressSettings
 from splatpack.render.camera_files import save_cameras
 from splatpack.render.images import encode_image, error_image, to_bytes
 from splatpack.runtime.locations import join
+from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output, check_output
 from splatpack.runtime.report import Report, Table
 
@@ -55,7 +58,12 @@ class DemoReport(Report):
         return [Table(facts), *packed.tables()[1:], Table(shown)]
 
 
-def run_demo(folder: str | None, count: int, quality: float | None = None, force: bool = False) -> DemoReport:
+def run_demo(
+    folder: str | None = None,
+    count: Annotated[int, Option("N", "Splats in the scene.", flags=["--splats"])] = 120_000,
+    quality: Annotated[float | None, Option("DB", "As for compress.")] = None,
+    force: Force = False,
+) -> DemoReport:
     """Without a folder or `force`, the files go to a new folder in the working one."""
     if count < 1:
         raise OptionError(f"--splats must be at least 1, not {count}")

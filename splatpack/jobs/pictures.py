@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 
 from splatpack.errors import LimitError, OptionError
 from splatpack.jobs.excerpt import held_if_small, subject_of
+from splatpack.jobs.options import CAMERAS, UP, Background, Force, Shared, public
 from splatpack.jobs.scenes import Scene, as_source
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
@@ -20,6 +22,7 @@ from splatpack.render.renderer import default_near
 from splatpack.render.streaming import render_source
 from splatpack.runtime import locations, progress
 from splatpack.runtime.locations import Location
+from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.report import Report, Table, format_size
 from splatpack.runtime.resources import working_memory
@@ -33,16 +36,27 @@ _TURN_SECONDS = 4
 _MAX_WEBP_SIDE = 16383
 
 
+def _parse_size(text: str) -> tuple[int, int | None]:
+    if not (match := re.fullmatch(r"([1-9]\d{0,8})(?:[x×,]([1-9]\d{0,8}))?", text.lower().replace(" ", ""))):
+        raise OptionError(f"--size {text!r} is not a size in pixels; write it like 1920x1080, or just 1920")
+    return int(match[1]), int(match[2]) if match[2] else None
+
+
 @dataclass(frozen=True)
 class Framing:
     """Changes to the view that would be chosen. Angles are in degrees."""
 
-    size: tuple[int, int | None] | None = None
-    azimuth: float = 0.0
-    elevation: float | None = None
-    zoom: float = 1.0
-    up: tuple[float, ...] | None = None
-    sweep: float | None = None
+    size: Annotated[
+        tuple[int, int | None] | None,
+        Option("WxH", "Pixels, such as 1920x1080, or just a width.", parse=_parse_size),
+    ] = None
+    azimuth: Annotated[float, Option("DEGREES", "Walk this far round the subject.")] = 0.0
+    elevation: Annotated[float | None, Option("DEGREES", "Look down from this far above the horizon.")] = None
+    zoom: Annotated[float, Option("FACTOR", "Stand this many times nearer.")] = 1.0
+    up: Annotated[tuple[float, ...] | None, UP] = None
+    sweep: Annotated[
+        float | None, Option("DEGREES", "A turntable's arc. Default: 360, or the part that was captured.")
+    ] = None
 
     def __post_init__(self) -> None:
         if not (0 < self.zoom < math.inf and math.isfinite(self.azimuth) and abs(self.elevation or 0) <= 90):
@@ -67,17 +81,22 @@ class PictureReport(Report):
         return [Table([(self.output, f"{kind}{self.width}x{self.height}, {format_size(self.size)}")])]
 
 
+@public()
 def draw(
     scene: Scene,
     output: Location,
-    cameras: Cameras | None = None,
+    cameras: Annotated[Cameras | None, CAMERAS] = None,
     *,
-    view: str | int | None = None,
+    view: Annotated[
+        str | int | None, Option("NAME", "Which camera, by name or number. Default: the first.")
+    ] = None,
     framing: Framing | None = None,
-    frames: int | None = None,
-    background: Any = None,
-    transparent: bool = False,
-    force: bool = False,
+    frames: Annotated[int | None, Option("N", "Frames in a turntable. Default: 60; 1 gives a still.")] = None,
+    background: Background = None,
+    transparent: Annotated[bool, Option("Leave the background out.")] = False,
+    force: Force = False,
+    read_options: dict[str, Any] | None = None,
+    **shared: Unpack[Shared],
 ) -> PictureReport:
     """Write a PNG or JPEG picture, or a WebP turntable of `frames` frames.
 
@@ -94,7 +113,7 @@ def draw(
     moved = frames > 1 or framing != Framing(framing.size)
     if view is not None and (given is None or moved):
         raise OptionError("--view picks one of --cameras as it is, for a still picture")
-    with as_source(scene) as opened, Output(output, force, [opened.name]) as written:
+    with as_source(scene, **read_options or {}) as opened, Output(output, force, [opened.name]) as written:
         source = held_if_small(opened)
         subject = subject_of(source)
         if given and not moved:

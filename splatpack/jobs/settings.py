@@ -6,13 +6,18 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from splatpack.errors import LimitError, OptionError
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from splatpack.render.camera import Camera
 
 PRESETS = ("adaptive", "chunked", "half", "lossless")
 
+_NEED_RENDERING = ("quality", "size", "max_splats", "time_limit", "cameras", "weights", "refine")
 _LEAST_QUALITY = 10.0
 """A blank picture does about this well, so a lower number was meant on some other scale."""
 _LEAST_SIZE = 100
@@ -28,7 +33,15 @@ class CompressSettings:
     """The PSNR to reach, in dB. With neither this nor `size`, the codec's default holds."""
     size: int | None = None
     """The most bytes that the output may take."""
+    max_splats: int | None = None
+    time_limit: float | None = None
+    """In seconds."""
+    strict: bool = False
     cameras: tuple[Camera, ...] | None = None
+    weights: np.ndarray | None = None
+    """One float32 for each splat of the input, finite and not negative."""
+    merge: bool = True
+    keep_all: bool = False
     refine: bool = False
     refine_steps: int | None = None
     sh_degree: int | None = None
@@ -42,8 +55,10 @@ class CompressSettings:
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
             raise OptionError(f"there is no preset {self.preset!r}; choose from {', '.join(PRESETS)}")
-        if self.quality is not None and self.size is not None:
-            raise OptionError("give --quality or --size, not both")
+        if self.max_splats is not None and self.max_splats < 1:
+            raise OptionError(f"--max-splats must be at least 1, not {self.max_splats}")
+        if self.time_limit is not None and not 0 < self.time_limit < math.inf:
+            raise OptionError(f"--time-limit is a number of seconds above 0, not {self.time_limit:g}")
         if self.quality is not None and not _LEAST_QUALITY <= self.quality < math.inf:
             raise OptionError(
                 f"--quality is a PSNR in dB, from about 30 (rough) to 50 (near exact), not {self.quality:g}"
@@ -60,6 +75,18 @@ class CompressSettings:
             raise OptionError(
                 "the adaptive preset codes SH its own way; use --sh-degree, or --preset chunked"
             )
-        for name in () if self.preset == "adaptive" else ("quality", "size", "cameras", "refine"):
-            if getattr(self, name):
-                raise OptionError(f"--{name} needs the adaptive preset; {self.preset} does no rendering")
+        for name in () if self.preset == "adaptive" else _NEED_RENDERING:
+            if (value := getattr(self, name)) is not None and value is not False:
+                flag = name.replace("_", "-")
+                raise OptionError(f"--{flag} needs the adaptive preset; {self.preset} does no rendering")
+
+
+def checked_weights(weights: ArrayLike) -> np.ndarray:
+    """`weights` as one row of float32. Its length is for the job to check."""
+    try:
+        array = np.asarray(weights, np.float32)
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"weights must be an array of numbers: {error}") from error
+    if array.ndim != 1 or not np.all((array >= 0) & (array < np.inf)):
+        raise OptionError("weights must be one finite number for each splat, and none below 0")
+    return array

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from splatpack.errors import OptionError
+from splatpack.errors import UnknownOptionError
 
 
 @dataclass(frozen=True, init=False)
@@ -27,10 +27,18 @@ class Option:
     """Its spellings on the command line. Without any, `refine_steps` is --refine-steps."""
     parse: Callable[[str], Any] | None
     """Turns the flag's text into the value, or raises `OptionError`. Without it, the annotation decides."""
+    many: bool
+    """The flag may be repeated, and gives a list."""
 
-    def __init__(self, *words: str, flags: Iterable[str] = (), parse: Callable[[str], Any] | None = None):
-        *metavar, text = words
-        vars(self).update(metavar=metavar[0] if metavar else None, help=text, flags=tuple(flags), parse=parse)
+    def __init__(
+        self,
+        *words: str,
+        flags: Iterable[str] = (),
+        parse: Callable[[str], Any] | None = None,
+        many: bool = False,
+    ) -> None:
+        metavar, text = (None, *words)[-2:]
+        vars(self).update(metavar=metavar, help=text, flags=tuple(flags), parse=parse, many=many)
 
     def keyword(self, default: str) -> str:
         """The first flag as a Python name, or `default` if the option has no flags of its own."""
@@ -53,7 +61,9 @@ def check_options(function: Callable[..., Any], options: Iterable[str], subject:
             listed = f"its options are {', '.join(known)}" if known else "it has none"
             close = nearest(name, known)
             hint = f"did you mean {close}?" if close else listed
-            raise OptionError(f"{subject} has no option {name!r}; {hint}")
+            error = UnknownOptionError(f"{subject} has no option {name!r}; {hint}")
+            error.name, error.known = name, known
+            raise error
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.75) -> str | None:

@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from splatpack.errors import OptionError
+from splatpack.runtime.options import Option
 
 MAX_THREADS = 4096
 
@@ -22,6 +23,8 @@ _PROCESS_BYTES = 250 * 10**6
 """What Python, NumPy and Numba's compiler take before any splat is read."""
 _THREAD_BYTES = 32 * 10**6
 """The blocks that one thread has in flight."""
+_MEMORY = Option("SIZE", "Peak memory, such as 2GB. Default: half of what the machine has.")
+_SCRATCH = Option("DIR", "Folder for temporary data. Default: beside the output.")
 
 
 def parse_size(size: int | str) -> int:
@@ -49,10 +52,10 @@ def current() -> Resources:
 
 @contextmanager
 def resources(
-    threads: int | None = None,
-    memory: int | str | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-    scheduler: Any = None,
+    threads: Annotated[int | None, Option("N", "Threads. Default: every core.")] = None,
+    memory: Annotated[int | str | None, _MEMORY] = None,
+    scratch: Annotated[str | os.PathLike[str] | None, _SCRATCH] = None,
+    scheduler: Annotated[Any, Option("ADDRESS", "Run the work on this Dask scheduler's workers.")] = None,
 ) -> Iterator[None]:
     """Set the thread count, peak memory, scratch folder and Dask scheduler for the calls inside.
 

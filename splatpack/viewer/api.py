@@ -10,14 +10,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 from splatpack.errors import OptionError
-from splatpack.jobs.arguments import cameras_in, limited, loaded_cameras
+from splatpack.jobs.arguments import cameras_in, loaded_cameras
+from splatpack.jobs.options import CAMERAS, UP, Force, Shared, public
 from splatpack.jobs.pictures import Framing
 from splatpack.jobs.scenes import Scene
 from splatpack.render.camera_files import Cameras
 from splatpack.runtime.locations import join
+from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output, check_output
 from splatpack.runtime.report import Report, Table, format_size
 from splatpack.viewer.scenes import Shown, input_files, opening_pose, prepare
@@ -78,19 +80,32 @@ class SiteReport(Report):
         return [Table([(self.output, f"a site of {self.files} files, {format_size(self.size)}")])]
 
 
+@public()
 def view(
     scene: Scene,
     other: Scene | None = None,
     *,
-    export: str | os.PathLike[str] | None = None,
-    assets: str | os.PathLike[str] | None = None,
-    cameras: Cameras | None = None,
-    up: Sequence[float] | None = None,
-    budget: int | None = None,
-    port: int = 0,
+    export: Annotated[
+        str | os.PathLike[str] | None,
+        Option("DIR", "Write a static site here, for any host that honours Range, and do not serve."),
+    ] = None,
+    assets: Annotated[
+        str | os.PathLike[str] | None,
+        Option("DIR", "A local npm install of the page's libraries, for use offline. Default: a public CDN."),
+    ] = None,
+    cameras: Annotated[Cameras | None, CAMERAS] = None,
+    up: Annotated[Sequence[float] | None, UP] = None,
+    budget: Annotated[
+        int | None,
+        Option(
+            "N", "The most splats to draw of a scene. Default: 4 million, and 1 million on a phone or tablet."
+        ),
+    ] = None,
+    port: Annotated[int, Option("N", "The port on 127.0.0.1. Default: any free one.")] = 0,
     browser: bool = False,
-    force: bool = False,
-    **limits: Any,
+    force: Force = False,
+    read_options: dict[str, Any] | None = None,
+    **shared: Unpack[Shared],
 ) -> Viewer | SiteReport:
     """Serve a page that shows a scene, or two in a split view, on loopback. Returns at once.
 
@@ -107,14 +122,12 @@ def view(
     if page:
         check_output(page, force)
     libraries = library_files(None if assets is None else Path(assets))
-    with limited(limits), ExitStack() as stack:
-        if limits:
-            raise OptionError(f"view has no option {', '.join(limits)}")
+    with ExitStack() as stack:
         poses = loaded_cameras(cameras_in(scene) if cameras is None else cameras)
         server = None if page else Server({}, port)  # A port that is taken is refused before the work.
         if server:
             stack.callback(server.close)
-        shown = prepare([scene] if other is None else [scene, other], stack)
+        shown = prepare([scene] if other is None else [scene, other], stack, read_options)
         files = site_files(shown, opening_pose(shown[0].source, poses, up), libraries, budget)
         notes = [note for each in shown for note in each.source.header.notes]
         if server is None:

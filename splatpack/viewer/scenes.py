@@ -14,7 +14,7 @@ from splatpack.formats.registry import files_of
 from splatpack.formats.spk.reader import SpkSource
 from splatpack.jobs.convert import convert_input
 from splatpack.jobs.excerpt import WHOLE_SPLATS, held_if_small, subject_of
-from splatpack.jobs.scenes import Input, Scene, as_source
+from splatpack.jobs.scenes import Input, Scene, as_sources
 from splatpack.lod.hierarchy import Hierarchy
 from splatpack.optimize.views.framing import FIELD_OF_VIEW, find_orbit
 from splatpack.render.camera import Camera
@@ -40,9 +40,11 @@ class Shown:
     is_copy: bool
 
 
-def prepare(scenes: Sequence[Scene], stack: ExitStack) -> list[Shown]:
+def prepare(
+    scenes: Sequence[Scene], stack: ExitStack, read_options: dict[str, Any] | None = None
+) -> list[Shown]:
     """Open the scenes, all before any is converted, for as long as `stack` lasts."""
-    sources = [stack.enter_context(as_source(scene)) for scene in scenes]
+    sources = stack.enter_context(as_sources(scenes, read_options))
     return [_shown(name, source, stack) for name, source in zip(_names(scenes), sources, strict=True)]
 
 

@@ -173,7 +173,7 @@ def test_merging_reconciles_axes_and_says_when_a_mode_gives_way():
 
 
 def test_merging_refuses_what_it_would_spoil():
-    with pytest.raises(LimitError, match="--recentre"):
+    with pytest.raises(LimitError, match="`recentre`"):
         edit.merge([SMALL, edit.translate(SMALL, (1e7, 0, 0))])
     with pytest.raises(OptionError, match="reference systems"):
         edit.merge([SMALL.replace(meta=Metadata(crs=crs)) for crs in ("EPSG:1", "EPSG:2")])

@@ -166,7 +166,7 @@ def test_extra_columns_are_kept_or_said_to_be_lost(target, save):
 def test_a_survey_scene_keeps_its_detail_or_is_refused(target, save):
     source = scene(0, 300).replace(meta=Metadata(origin=(100_000.0, -4_500_000.0, 250.0)))
     if target not in (*LOSSLESS, "glb", "gltf"):
-        with pytest.raises(LimitError, match="--recentre"):
+        with pytest.raises(LimitError, match="`recentre`"):
             save(source)
         return
     back = through(save, source)

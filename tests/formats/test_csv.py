@@ -125,7 +125,7 @@ def test_red_green_blue_stand_for_f_dc(full):
 
 def test_activated_values_are_refused_or_converted():
     text = text_of(SOURCE.replace(log_scales=np.exp(SOURCE.log_scales), opacities=expit(SOURCE.opacities)))
-    with pytest.raises(FormatError, match=r"--activated both.*--activated none"):
+    with pytest.raises(FormatError, match=r"activated=.both.*activated=.none"):
         read(text)
     assert_same(read(text, activated="both"), SOURCE, Tolerance())
 

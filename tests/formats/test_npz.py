@@ -55,7 +55,7 @@ def test_layouts_that_people_save(layout, save):
 
 def test_activated_arrays_are_refused_or_converted():
     arrays = SOURCE.to_arrays(activated=True)
-    with pytest.raises(FormatError, match="--activated both"):
+    with pytest.raises(FormatError, match=r"activated=.both"):
         splatpack.read(saved(arrays))
     assert_same(splatpack.read(saved(arrays), activated="both"), SOURCE)
     arrays["colors"] = 0.5 + splatpack.scene.SH_C0 * SOURCE.sh_dc

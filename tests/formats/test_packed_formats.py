@@ -164,7 +164,7 @@ def test_a_survey_scene_keeps_its_origin_or_is_refused(kind):
         assert "relative to" in notes
         assert_close(matched(decoded, scene), scene, **kind.bounds)
     else:
-        with pytest.raises(LimitError, match="--recentre"):
+        with pytest.raises(LimitError, match="`recentre`"):
             kind.encode(scene)
 
 
@@ -172,7 +172,7 @@ def test_floats_far_from_the_origin_do_not_wrap(kind):
     scene = random_splats(50, 0)
     scene = scene.replace(positions=scene.positions + 100_000)
     if kind.format == "spz":
-        with pytest.raises(LimitError, match="--recentre"):
+        with pytest.raises(LimitError, match="`recentre`"):
             kind.encode(scene)
     else:
         assert np.array_equal(matched(kind.round_trip(scene)[0], scene).positions, scene.positions)

@@ -194,7 +194,7 @@ def test_survey_doubles_get_an_origin_and_are_written_back_exactly():
 def test_activated_values_are_refused_until_a_reading_is_chosen():
     linear = SCENE.replace(log_scales=np.exp(SCENE.log_scales), opacities=expit(SCENE.opacities))
     data = ply(columns_of(linear))
-    with pytest.raises(FormatError, match=r"--activated both.*--activated none"):
+    with pytest.raises(FormatError, match=r"activated=.both.*activated=.none"):
         decode(data)
     assert_same(decode(data, activated="none"), linear)
     converted = decode(data, activated="both")

@@ -181,14 +181,14 @@ def test_a_scene_far_out_in_float32_is_refused(tmp_path):
     source = scene(0, 300)
     source = source.replace(positions=source.positions + 5000)
     source.positions[0] = -5000
-    with pytest.raises(LimitError, match="--recentre"):
+    with pytest.raises(LimitError, match="`recentre`"):
         splatpack.write(tmp_path / "a.sog", source)
     assert not list(tmp_path.iterdir())
 
 
 def test_loose_images_do_not_replace_files_without_force(tmp_path):
     (tmp_path / "quats.webp").write_text("mine")
-    with pytest.raises(OutputError, match="--force"):
+    with pytest.raises(OutputError, match="force=True"):
         splatpack.write(tmp_path / "meta.json", scene(0, 10))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 

@@ -180,7 +180,7 @@ def test_the_position_step_suits_the_scene(size, bits):
     data, _ = encode(scene, "spz", order="keep")
     assert data[13] == bits
     assert np.abs(decode(data).positions - scene.positions).max() <= 2.0 ** -(bits + 1)
-    with pytest.raises(LimitError, match="--recentre"):
+    with pytest.raises(LimitError, match="`recentre`"):
         encode(scene.replace(positions=scene.positions + 3000), "spz", fractional_bits=12)
 
 

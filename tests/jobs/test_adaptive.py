@@ -214,6 +214,6 @@ def test_the_default_is_safe_on_cameras_that_it_never_saw(name):
 
 def test_a_quality_that_only_the_distance_from_zero_prevents_names_the_cure(tmp_path):
     scene = splatpack.demo_scene(2500, 0).replace(meta=splatpack.Metadata(origin=(1e5, 2e5, 3e3)))
-    with pytest.raises(splatpack.LimitError, match="--recentre"):
+    with pytest.raises(splatpack.LimitError, match="`recentre`"):
         splatpack.compress(scene, tmp_path / "a.sog")
     assert splatpack.compress(scene, tmp_path / "a.sog", edits=splatpack.Edits(recentre=True)).target_met

@@ -39,7 +39,7 @@ def test_keep_is_a_share_or_a_count(keep, count):
 
 @pytest.mark.parametrize("keep", ["0", "0%", "101%", "-5", "2.5", "half", "", "nan", True, None])
 def test_a_bad_keep_is_refused(keep):
-    with pytest.raises(OptionError, match="--keep"):
+    with pytest.raises(OptionError, match="`keep`"):
         kept_count(keep, 1000)
 
 

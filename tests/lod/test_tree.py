@@ -250,7 +250,7 @@ def test_streamed_sog_of_tiny_scenes(tmp_path, count):
 
 
 def test_streamed_sog_refuses_a_target_that_it_would_ignore(tmp_path):
-    with pytest.raises(OptionError, match="--quality"):
+    with pytest.raises(OptionError, match="`quality`"):
         splatpack.compress(SCENE, tmp_path / "lod-meta.json", quality=40)
     assert not list(tmp_path.iterdir())
 

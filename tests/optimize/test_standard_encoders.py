@@ -80,7 +80,7 @@ def test_origin_is_kept_or_added(tmp_path, name):
 
 @pytest.mark.parametrize("name", NAMES[:2])
 def test_far_scene_is_refused(tmp_path, name):
-    with pytest.raises(LimitError, match="--recentre"):
+    with pytest.raises(LimitError, match="`recentre`"):
         fitted(tmp_path / name, changed(measured(), meta=Metadata(origin=(1e6, 0.0, 0.0))))
 
 

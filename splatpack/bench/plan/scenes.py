@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from splatpack.edit.sources import MappedSource
 from splatpack.errors import OptionError
 from splatpack.formats.registry import split_ending, write_source
 from splatpack.jobs.compare import picked_evenly
-from splatpack.jobs.scenes import Scene, as_source, locate
+from splatpack.jobs.scenes import Scene, as_source, as_sources, locate
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import as_cameras
 from splatpack.runtime.locations import file_name, is_url, location_path
@@ -29,6 +29,7 @@ class Subject:
     cameras: list[Camera] | None
     """To judge with. No codec sees them."""
     training_cameras: list[Camera] | None
+    read_options: dict[str, Any] = field(default_factory=dict)
 
     def with_views(self, views: int | None) -> Subject:
         """With at most `views` of the cameras, picked evenly."""
@@ -48,12 +49,14 @@ class Subject:
         def stripped(block: Splats) -> Splats:
             return block.replace(extras={k: v for k, v in block.extras.items() if k not in without})
 
-        with as_source(self.scene) as source:
+        taken = self.read_options.keys() & {"format"}
+        with as_source(self.scene, taken=taken, **self.read_options) as source:
             if any(name in source.header.extras for name in without):
                 write_source(spare, MappedSource(source, stripped))
                 return spare
             path = None if isinstance(self.scene, Splats | Source) else location_path(self.scene)
             plain = source.header.format == "ply" and source.header.details.get("encoding") != "ascii"
+            plain = plain and not taken
             if plain and path and path.endswith(".ply") and not is_url(path) and os.path.isfile(path):
                 return Path(path).absolute()
             write_source(spare, source)
@@ -63,7 +66,9 @@ class Subject:
         return fingerprint(__version__, file_key(ply), self.cameras or views)
 
 
-def find_subjects(scenes: Any, cameras: Any, training_cameras: Any) -> list[Subject]:
+def find_subjects(
+    scenes: Any, cameras: Any, training_cameras: Any, read_options: dict[str, Any] | None = None
+) -> list[Subject]:
     """Opens every scene's header and every camera file, so that a mistake shows before the sweep starts."""
     if isinstance(scenes, Mapping):
         names, listed = list(map(str, scenes)), [locate(scene) for scene in scenes.values()]
@@ -72,15 +77,17 @@ def find_subjects(scenes: Any, cameras: Any, training_cameras: Any) -> list[Subj
         names = _names(listed)
     if not listed:
         raise OptionError("there is no scene to measure")
-    for scene in listed:
-        with as_source(scene) as source:
+    with as_sources(listed, read_options) as sources:
+        for source in sources:
             if not source.header.count:
                 raise OptionError(f"{source.name}: has no splats, so there is nothing to measure")
     sets = (
         _per_scene("--cameras", cameras, len(listed)),
         _per_scene("--train-cameras", training_cameras, len(listed)),
     )
-    return [Subject(*parts) for parts in zip(names, listed, *sets, strict=True)]
+    return [
+        Subject(*parts, read_options=read_options or {}) for parts in zip(names, listed, *sets, strict=True)
+    ]
 
 
 def _pose(camera: Camera) -> tuple[str, ...]:
