@@ -76,3 +76,8 @@ def rendered_psnr(first, second, cameras):
 def files_in(folder):
     """The paths of everything below a folder, hidden files included."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+
+
+def contents(folder):
+    """The bytes of every file below a folder, by its path there."""
+    return {name: (folder / name).read_bytes() for name in files_in(folder) if (folder / name).is_file()}

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from splatpack import __version__
 from splatpack.errors import OutputError
-from splatpack.formats.registry import Format
-from splatpack.jobs.scenes import Input
-from splatpack.runtime.locations import is_url
-from splatpack.runtime.outputs import Output
-from splatpack.runtime.report import json_value
-from splatpack.runtime.scratch import scratch_error, scratch_folder, short_name, try_lock
+from splatpack.runtime.scratch import scratch_error, scratch_folder, try_lock
 
 
 @dataclass(frozen=True)
@@ -26,20 +17,6 @@ class ResumeKey:
     """The folder's name, which is the same for every job that writes the same output."""
     digest: str
     """Stands for the inputs and settings. Saved steps are reused only under the same digest."""
-
-
-def resume_key(scene: Input, output: Output, format: Format, settings: Any) -> ResumeKey | None:
-    """None where a later run could not tell that it has the same input and output."""
-    fingerprint = scene.fingerprint()
-    if fingerprint is None or output.path is None:
-        return None
-    path = output.path if is_url(output.path) else os.path.abspath(output.path)
-    name = f"{short_name(os.path.basename(path))}.{_digest(path)[:8]}.resume"
-    return ResumeKey(name, _digest([__version__, fingerprint, format.name, settings]))
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(json_value(value), sort_keys=True).encode()).hexdigest()
 
 
 class Workspace:

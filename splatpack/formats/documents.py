@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import json
+import posixpath
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from splatpack.errors import FormatError, SplatpackError
-from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.inputs import InputFile, inner_path
+from splatpack.runtime.outputs import Output
 
 if TYPE_CHECKING:
     import zipfile
 
 MAX_JSON_BYTES = 1 << 26
 
+_FILE_KEYS = ("files", "filenames", "environment", "uri")
+"""Under which SOG, streamed SOG, glTF and 3D Tiles name other files."""
 _REQUIRED: Any = object()
 _KINDS = {dict: "an object", list: "a list", str: "text", int: "a whole number", bool: "true or false"}
 
@@ -93,6 +98,52 @@ class Document:
         """The objects in a list, which may be absent."""
         path = self._path[-120:] + key
         return [Document(item, self.error, f"{path}[{n}].") for n, item in enumerate(self.get(key, list, []))]
+
+
+def indexed_files(index: InputFile) -> dict[str, int]:
+    """The size of each file that a JSON index names, or an index below it does, by path from its folder.
+
+    What is missing or damaged is passed over, since this serves to count and to clear away, not to read.
+    """
+    sizes: dict[str, int] = {}
+    pending = list(_named_files(index))
+    while pending:
+        name = inner_path(pending.pop())
+        if name is None or name in sizes:
+            continue
+        with suppress(FormatError), index.sibling(name) as file:
+            sizes[name] = file.size
+            if name.endswith(".json"):
+                pending += [posixpath.join(posixpath.dirname(name), inner) for inner in _named_files(file)]
+    return sizes
+
+
+def _named_files(index: InputFile) -> Iterator[str]:
+    try:
+        pending: list[tuple[str, Any]] = list(Document.read(index).values.items())
+    except FormatError:
+        return
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += [(key, item) for item in value if isinstance(item, dict | str)]
+        elif isinstance(value, str) and key in _FILE_KEYS:
+            yield value
+
+
+def retire_indexed(output: Output, pattern: str) -> None:
+    """Have an output remove the files of the one that it replaces.
+
+    Those are the files that the earlier index names, and whose paths match `pattern`: the names that the
+    writer gives. An index made by hand may name a user's own files too.
+    """
+    if earlier := output.earlier():
+        with earlier:
+            for name in indexed_files(earlier):
+                if re.fullmatch(pattern, name):
+                    output.retire(name)
 
 
 @contextmanager

@@ -255,7 +255,7 @@ FOLDER_INDEXES = tuple(ending for format in _BUILT_IN for ending in format.endin
 """The files that make a folder one scene, in order of preference."""
 
 _formats = {format.name: format for format in _BUILT_IN}
-_files: weakref.WeakKeyDictionary[Source, dict[str, int]] = weakref.WeakKeyDictionary()
+_files: weakref.WeakKeyDictionary[Source, InputFile] = weakref.WeakKeyDictionary()
 
 
 def register_format(format: Format) -> None:
@@ -346,7 +346,12 @@ def format_of(source: Source) -> Format | None:
 
 def files_of(source: Source) -> dict[str, int]:
     """The names and sizes of the files that a source from `open_source` has opened so far."""
-    return _files.get(source, {})
+    return _files[source].family if source in _files else {}
+
+
+def input_file_of(source: Source) -> InputFile | None:
+    """The file that `open_source` reads a source from."""
+    return _files.get(source)
 
 
 def folder_index(folder: str) -> str | None:
@@ -375,7 +380,7 @@ def open_source(
             taken.update(options)
         check_options(reader, options, f"{file.name}: reading {chosen.name}")
         source = reader(file, **options)
-        _files[source] = file.family
+        _files[source] = file
         return source
     except BaseException:
         file.close()

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from splatpack.engine.job import Job
-from splatpack.engine.workspace import resume_key
 from splatpack.errors import OptionError
 from splatpack.formats.registry import Format, all_formats, output_format
 from splatpack.jobs.arguments import moved_cameras
 from splatpack.jobs.convert import completed
 from splatpack.jobs.reports import CompressReport
+from splatpack.jobs.resuming import resume_key
 from splatpack.jobs.scenes import Input
 from splatpack.jobs.settings import CompressSettings
 from splatpack.runtime.locations import Location, file_name

@@ -23,13 +23,13 @@ from splatpack.engine.job import Job
 from splatpack.engine.partition import REGION_SPLATS, Region, partition
 from splatpack.engine.store import Store
 from splatpack.engine.stored import StoredSource
-from splatpack.engine.workspace import resume_key
 from splatpack.errors import OptionError
 from splatpack.formats.registry import PLY, output_format
 from splatpack.jobs.arguments import cameras_in, loaded_cameras, moved_cameras, stream_format
 from splatpack.jobs.convert import completed
 from splatpack.jobs.options import TRAINING_CAMERAS, Force, RefineSteps, public
 from splatpack.jobs.reports import ConvertReport
+from splatpack.jobs.resuming import resume_key
 from splatpack.jobs.scenes import Input, Scene
 from splatpack.optimize.importance.visibility import default_views, measure_visibility, task_memory
 from splatpack.render.camera import Camera

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from splatpack.edit.settings import Edits
-from splatpack.errors import LimitError, OptionError
-from splatpack.formats.registry import files_of, folder_index, format_of, open_source
+from splatpack.errors import FormatError, LimitError, OptionError
+from splatpack.formats.registry import files_of, folder_index, format_of, input_file_of, open_source
 from splatpack.jobs.trainers import find_scene
-from splatpack.runtime.locations import Location, file_system, is_url, is_web, location_name, location_path
+from splatpack.runtime.locations import Location, is_url, location_name, location_path
+from splatpack.runtime.remote import CHANGED
 from splatpack.scene import Splats
 from splatpack.source import MemorySource, Source, row_bytes
 
@@ -121,12 +122,12 @@ class Input:
             return None
         if any(path.startswith("memory:") for path in paths):
             return None
-        return partial(_reopen, paths, self.edits, self.options)
+        return partial(_reopen, paths, _stamps(self.originals), self.edits, self.options)
 
     def fingerprint(self) -> list[Any] | None:
-        """JSON values that change whenever the input does; None if there is no telling."""
-        stamps = [_stamp(path) for path in self.paths() or ()]
-        return [self.paths(), stamps, self.edits, self.options] if stamps and all(stamps) else None
+        """JSON values that change whenever any file of the input does; None if there is no telling."""
+        stamps = _stamps(self.originals)
+        return [self.paths(), stamps, self.edits, self.options] if self.paths() and all(stamps) else None
 
     def __enter__(self) -> Input:
         return self
@@ -151,14 +152,16 @@ def _edited(sources: Sequence[Source], edits: Edits) -> Source:
     return apply_edits(merge_sources(sources), edits)
 
 
-def _reopen(paths: list[str], edits: Edits, options: dict[str, Any]) -> Source:
-    return _edited([open_source(path, taken=set(), **options) for path in paths], edits)
+def _reopen(paths: list[str], stamps: list[Any], edits: Edits, options: dict[str, Any]) -> Source:
+    sources = [open_source(path, taken=set(), **options) for path in paths]
+    if _stamps(sources) != stamps:
+        for source in sources:
+            source.close()
+        raise FormatError(f"{' + '.join(paths)}: {CHANGED}")
+    return _edited(sources, edits)
 
 
-def _stamp(path: str) -> Any:
-    if not is_url(path):
-        status = os.stat(path)
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    system, inner = file_system(path)
-    facts = system.info(inner)
-    return (not is_web(path) or "ETag" in facts or "Last-Modified" in facts) and facts
+def _stamps(sources: Sequence[Source]) -> list[Any]:
+    """Of each source's file, and of the images and buffers that it names."""
+    files = filter(None, map(input_file_of, sources))
+    return [stamp for file in files for stamp in file.stamps.values()]

@@ -1,4 +1,4 @@
-"""Random access to the bytes of a path, a URL or a binary file object."""
+"""Random access to the bytes of a path, a URL, a binary file object or `bytes`."""
 
 from __future__ import annotations
 
@@ -15,25 +15,34 @@ from typing import IO, Any
 import numpy as np
 
 from splatpack.errors import FormatError, SplatpackError
-from splatpack.runtime.locations import Location, beside, is_url, location_name, location_path
-from splatpack.runtime.remote import RemoteFile
+from splatpack.runtime import locations
+from splatpack.runtime.locations import Location, is_url
+from splatpack.runtime.remote import CHANGED, StoreFile, WebFile
 from splatpack.runtime.scratch import scratch_file
+
+Fill = Callable[[IO[bytes]], None]
 
 
 class InputFile:
     """Bytes to read by range, from any thread. Every read is whole, or raises `FormatError`.
 
-    What cannot be read by range (a pipe, a server that ignores `Range`) is copied to scratch space first.
+    So does a read after the file was rewritten, which keeps two versions from being mixed. What cannot be
+    read by range (a pipe, a server that ignores `Range`) is copied to scratch space first.
     """
 
     def __init__(self, location: Location) -> None:
-        self.path = location_path(location)
-        """The path or URL; None for a file object."""
-        self.name = location_name(location)
+        self.path = locations.location_path(location)
+        """The path or URL; None for a file object or bytes."""
+        self.name = locations.location_name(location)
         self.size = 0
+        self.stamp: tuple[Any, ...] | None = None
+        """JSON values that change whenever the content does; None if there is no telling."""
         self._lock = threading.Lock()
         self._owned = ExitStack()
-        self._remote: RemoteFile | None = None
+        self._remote: StoreFile | WebFile | None = None
+        self._pending: Fill | None = None
+        """Makes the copy in scratch space, if a read turns out to need one."""
+        self._status: os.stat_result | None = None
         self._head = b""
         try:
             self._open(location)
@@ -44,18 +53,24 @@ class InputFile:
             raise
         self.family = {self.name: self.size}
         """The size of this file and of each one opened through `sibling` so far, by name."""
+        self.stamps: dict[str, tuple[Any, ...] | None] = {self.name: self.stamp}
+        """The stamps of the same files."""
 
     def _open(self, location: Any) -> None:
         if self.path is not None and is_url(self.path):
-            remote = RemoteFile(self.path)
+            remote = WebFile(self.path) if locations.is_web(self.path) else StoreFile(self.path)
+            self.stamp = remote.stamp
             if remote.size:
-                self._remote, self.size = remote, remote.size
+                self._remote, self._pending = remote, remote.download
+                self.size, self._head = remote.size, remote.head
             else:
                 self._use_copy(remote.download)
             return
+        if isinstance(location, locations.IN_MEMORY):
+            location = io.BytesIO(location)
         file = location if self.path is None else self._owned.enter_context(open(self.path, "rb", 0))  # noqa: SIM115
         if isinstance(file, io.TextIOBase) or not hasattr(file, "read") or getattr(file, "closed", False):
-            raise self.error("is not a path, a URL or an open binary file")
+            raise self.error("is not a path, a URL, bytes or an open binary file")
         if hasattr(file, "readinto") and hasattr(file, "seekable") and file.seekable():
             self._use(file)
         else:
@@ -63,14 +78,31 @@ class InputFile:
 
     def _use(self, file: Any) -> None:
         self._file, self.size = file, file.seek(0, io.SEEK_END)
-        on_disk = isinstance(getattr(file, "raw", file), io.FileIO) and hasattr(os, "preadv")
-        self._descriptor = file.fileno if on_disk else None
+        on_disk = isinstance(getattr(file, "raw", file), io.FileIO)
+        self._descriptor = file.fileno if on_disk and hasattr(os, "preadv") else None
+        if on_disk and not file.writable():  # What is open for writing is its owner's to change.
+            self._status = status = os.fstat(file.fileno())
+            self.stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _use_copy(self, fill: Callable[[IO[bytes]], None]) -> None:
+    def _use_copy(self, fill: Fill) -> None:
         copy = self._owned.enter_context(scratch_file())
         fill(copy)
         copy.flush()
         self._use(copy)
+        self._remote = self._pending = None
+
+    def _check_unchanged(self, was: os.stat_result) -> None:
+        """A copier may put the old modification time back, which the status change time then shows.
+
+        That also moves when the file is linked, deleted, replaced or made read-only, with its bytes intact.
+        """
+        now = os.fstat(self._file.fileno())
+        touched = now.st_ctime_ns != was.st_ctime_ns and (now.st_nlink, now.st_mode) == (
+            was.st_nlink,
+            was.st_mode,
+        )
+        if touched or (now.st_size, now.st_mtime_ns) != (was.st_size, was.st_mtime_ns):
+            raise self.error(CHANGED)
 
     def error(self, cause: str) -> FormatError:
         """The error to raise for a fault in this file."""
@@ -93,20 +125,20 @@ class InputFile:
             if not done:
                 raise self.error("became shorter while it was being read")
             view, offset = view[done:], offset + done
+        if self._status:
+            self._check_unchanged(self._status)
 
     def _read_some(self, offset: int, view: memoryview) -> int:
         if offset + len(view) <= len(self._head):
             view[:] = self._head[offset : offset + len(view)]
             return len(view)
-        if remote := self._remote:
-            data = remote.read(offset, len(view))
-            if data is not None and len(data) <= len(view):
-                view[: len(data)] = data
-                return len(data)
+        if (remote := self._remote) and (data := remote.read(offset, len(view))) and len(data) <= len(view):
+            view[: len(data)] = data
+            return len(data)
+        if self._pending:
             with self._lock:
-                if self._remote:
-                    self._use_copy(remote.download)
-                    self._remote = None
+                if self._pending is not None:
+                    self._use_copy(self._pending)
         if self._descriptor:
             return os.preadv(self._descriptor(), [view], offset)
         with self._lock:
@@ -136,14 +168,20 @@ class InputFile:
 
     def sibling(self, relative: str) -> InputFile:
         """Open a file that this one names. Refuses URLs, and paths that leave this file's folder."""
-        clean = posixpath.normpath(relative.replace("\\", "/"))
-        if ":" in clean or "\0" in clean or clean.split("/")[0] in ("", ".."):
+        clean = inner_path(relative)
+        if clean is None:
             raise self.error(f"names {relative!r}, which is outside its folder")
         if re.search("[\ud800-\udfff]", clean):
             raise self.error(f"names {relative!r}, which is not valid text")
+        return self._open_sibling(clean)
+
+    def has_sibling(self, relative: str) -> bool:
+        return self.path is not None and locations.location_exists(locations.beside(self.path, relative))
+
+    def _open_sibling(self, relative: str) -> InputFile:
         if self.path is None:
-            raise self.error(f"needs {relative!r} beside it; pass its path, not a file object")
-        target = beside(self.path, clean)
+            raise self.error(f"needs {relative!r} beside it, and so must be given by its path")
+        target = locations.beside(self.path, relative)
         if not is_url(target):
             # A download cache links every file into one store, so the index's own real folder counts too.
             homes = os.path.realpath(os.path.dirname(self.path)), os.path.dirname(os.path.realpath(self.path))
@@ -152,8 +190,11 @@ class InputFile:
             if os.path.exists(target) and not os.path.isfile(target):
                 raise self.error(f"names {relative!r}, which is not a regular file")
         opened = InputFile(target)
+        if self.stamps.setdefault(opened.name, opened.stamp) != opened.stamp:
+            opened.close()
+            raise opened.error(CHANGED)
         self.family |= opened.family
-        opened.family = self.family
+        opened.family, opened.stamps = self.family, self.stamps
         return opened
 
     def close(self) -> None:
@@ -164,6 +205,12 @@ class InputFile:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def inner_path(relative: str) -> str | None:
+    """A name that an index gives, with forward slashes and no detours. None if it leaves the folder."""
+    clean = posixpath.normpath(relative.replace("\\", "/"))
+    return None if ":" in clean or "\0" in clean or clean.split("/")[0] in ("", "..") else clean
 
 
 class _Window(io.RawIOBase):

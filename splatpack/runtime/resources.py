@@ -29,8 +29,10 @@ _SCRATCH = Option("DIR", "Folder for temporary data. Default: beside the output.
 
 def parse_size(size: int | str) -> int:
     """Bytes in a size such as 5000, "5MB" (5,000,000) or "1.5 GiB"."""
+    from decimal import Decimal  # In binary, 8.2 × 10⁶ is 8,199,999.99.
+
     match = re.fullmatch(r"\s*(\d{1,20}(?:\.\d*)?|\.\d+)(e\+?\d\d?)?\s*([kmgt]i?|)b?\s*", str(size).lower())
-    if not match or (count := int(float(match[1] + (match[2] or "")) * _UNITS[match[3]])) < 1:
+    if not match or (count := int(Decimal(match[1] + (match[2] or "")) * _UNITS[match[3]])) < 1:
         raise OptionError(f"{size!r} is not a size; write it like 500KB, 5MB or 2GiB")
     return count
 

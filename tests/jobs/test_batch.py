@@ -3,7 +3,7 @@ import json
 import pytest
 
 import splatpack
-from tests.support import files_in, random_splats, run_cli, same_splats
+from tests.support import contents, files_in, random_splats, run_cli, same_splats
 
 CHECKPOINT = "point_cloud/iteration_{}/point_cloud.ply"
 
@@ -16,10 +16,6 @@ def inside(tmp_path, monkeypatch):
 def scenes(*names):
     for seed, name in enumerate(names):
         splatpack.write(name, random_splats(20 + seed, 1, seed))
-
-
-def contents(folder):
-    return {name: (folder / name).read_bytes() for name in files_in(folder) if (folder / name).is_file()}
 
 
 def test_a_folder_of_trainer_outputs_is_archived_and_comes_back(tmp_path):

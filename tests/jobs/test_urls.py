@@ -1,7 +1,10 @@
 """Scenes behind fsspec URLs, and on a web server of the test's own."""
 
+import gzip
+import os
 import re
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -10,11 +13,17 @@ import numpy as np
 import pytest
 
 import splatpack
+from splatpack.runtime import remote
 from tests.support import files_in, random_splats, run_cli, same_splats
+
+SIGNED = "/a.ply?key=a%2Fb%2fc%7E&sig=x%2By%3D+z"
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `server.folder` with the server's `habit`, and counts the bytes in `server.sent`."""
+    """Serves `server.folder` with the server's `habit`, and counts the bytes in `server.sent`.
+
+    `server.faults` says what goes wrong with the nth request.
+    """
 
     def do_HEAD(self):
         if self.server.habit == "no HEAD":
@@ -22,9 +31,21 @@ class Handler(BaseHTTPRequestHandler):
         self.answer()
 
     def do_GET(self):
+        self.server.asked.append(self.path)
+        fault = self.server.faults.pop(len(self.server.asked), None)
+        if callable(fault):
+            fault()
+        elif fault == "503":
+            return self.send_error(503)
+        elif fault == "no reply":
+            return None
+        elif fault == "no body":
+            return self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
+        if self.path == "/moved":
+            return self.wfile.write(f"HTTP/1.0 302 Found\r\nLocation: {SIGNED}\r\n\r\n".encode())
         body = self.answer()
         self.server.sent += len(body)
-        self.wfile.write(body[: len(body) // 2] if self.server.habit == "hangs up" else body)
+        self.wfile.write(body[: min(len(body) // 2, 99)] if "cut" in (self.server.habit, fault) else body)
 
     def answer(self):
         path, habit = self.server.folder / unquote(urlsplit(self.path).path[1:]), self.server.habit
@@ -32,15 +53,22 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404)
             return b""
         body, wanted = path.read_bytes(), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        tag = f'"{zlib.crc32(body)}"'
+        if habit == "gzips":
+            body = gzip.compress(body, 1)
         if wanted and habit not in ("ignores Range", "no length"):
             start, size = int(wanted[1]), len(body)
-            body = body[start : int(wanted[2]) + 1]
+            body = body[start : int(wanted[2]) + 1][: 99_999 if habit == "short ranges" else None]
             self.send_response(206)
             self.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{size}")
         else:
             self.send_response(200)
         if habit != "no length":
             self.send_header("Content-Length", str(len(body)))
+        if habit == "gzips":
+            self.send_header("Content-Encoding", "gzip")
+        if habit == "":
+            self.send_header("ETag", tag)
         self.end_headers()
         return body
 
@@ -63,8 +91,11 @@ def running(tmp_path_factory):
 
 
 @pytest.fixture
-def server(running):
-    running.habit, running.sent = "", 0
+def server(running, monkeypatch):
+    running.habit, running.sent, running.asked, running.faults = "", 0, [], {}
+    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.001)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     return running
 
 
@@ -88,7 +119,7 @@ def test_the_command_fetches_as_little(server, tmp_path, monkeypatch):
     assert server.sent < (server.folder / "a.spk").stat().st_size * 0.4
 
 
-@pytest.mark.parametrize("habit", ["", "ignores Range", "no length", "no HEAD"])
+@pytest.mark.parametrize("habit", ["", "ignores Range", "no length", "no HEAD", "gzips", "short ranges"])
 @pytest.mark.parametrize("name", ["a.spk", "a.ply", "a.sog", "my%20sc%C3%A8ne/meta.json"])
 def test_any_server_gives_the_same_scene(server, habit, name):
     server.habit = habit
@@ -102,14 +133,62 @@ def test_a_server_that_ignores_range_still_gives_the_right_box(server):
     )
 
 
-@pytest.mark.parametrize(
-    ("habit", "name", "cause"), [("", "b.spk", "404"), ("hangs up", "a.spk", "cannot be read")]
-)
+@pytest.mark.parametrize(("habit", "name", "cause"), [("", "b.spk", "404"), ("cut", "a.spk", "cut off")])
 def test_a_failed_fetch_is_one_line(server, tmp_path, habit, name, cause):
     server.habit = habit
     status, _, err = run_cli("convert", f"{server.url}/{name}", tmp_path / "out.ply")
     assert status == 1 and err.count("\n") == 1 and f"/{name}: " in err and cause in err
     assert files_in(tmp_path) == []
+
+
+@pytest.mark.parametrize("fault", ["503", "cut", "no reply", "no body"])
+@pytest.mark.parametrize("habit", ["", "ignores Range"])
+def test_a_passing_fault_is_retried_at_any_step(server, habit, fault):
+    server.habit, server.faults = habit, dict.fromkeys([1, 3, 4, 6], fault)
+    assert same_splats(splatpack.read(f"{server.url}/a.ply"), splatpack.read(server.folder / "a.ply"))
+
+
+def test_a_lasting_fault_is_named_and_a_refusal_is_not_retried(server):
+    server.faults = dict.fromkeys(range(99), "503")
+    with pytest.raises(splatpack.FormatError, match="answered 503"):
+        splatpack.read(f"{server.url}/a.ply")
+    assert len(server.asked) == remote.ATTEMPTS
+    server.faults, server.asked = {}, []
+    with pytest.raises(splatpack.FormatError, match="answered 404"):
+        splatpack.read(f"{server.url}/absent.ply")
+    assert len(server.asked) == 1
+
+
+@pytest.mark.parametrize("address", [SIGNED, "/moved"])
+def test_a_signed_address_is_sent_as_it_is_given(server, address):
+    assert len(splatpack.read(server.url + address)) == 20_000
+    assert set(server.asked) == {address, SIGNED}
+
+
+def test_a_proxy_is_used(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)
+    assert len(splatpack.read(f"{server.url}/a.ply")) == 20_000
+    assert set(server.asked) == {f"{server.url}/a.ply"}  # Only a proxy is told the host.
+
+
+@pytest.mark.parametrize("habit", ["", "no ETag", "ignores Range"])
+def test_a_file_that_is_rewritten_midway_is_refused(server, tmp_path, habit):
+    def write(seed):
+        splatpack.write(server.folder / "changing.ply", random_splats(20_000, 0, seed), force=True)
+
+    write(1)
+    server.habit, server.faults = habit, {2: lambda: write(2)}
+    status, _, err = run_cli("convert", f"{server.url}/changing.ply", tmp_path / "out.spk")
+    assert status == 1 and "changed while it was being read" in err and files_in(tmp_path) == []
+
+
+def test_a_file_of_a_store_that_is_rewritten_midway_is_refused(tmp_path):
+    url = f"memory://{tmp_path.name}/a.ply"
+    splatpack.write(url, random_splats(9000, 0, 1))
+    with splatpack.open(url) as source, pytest.raises(splatpack.FormatError, match="changed while"):
+        splatpack.write(url, random_splats(9000, 0, 2), force=True)
+        source.read()
+    fsspec.filesystem("memory").rm(tmp_path.name, recursive=True)
 
 
 def test_a_web_address_is_no_output(server):
@@ -126,7 +205,7 @@ def test_other_file_systems_are_read_and_written(tmp_path, name):
     with pytest.raises(splatpack.OutputError, match="already exists"):
         splatpack.write(url, scene[:5])
     with pytest.raises(splatpack.OutputError, match="also the input"):
-        splatpack.convert(url, url, force=True)
+        splatpack.convert(url, url.replace("://", ":///"), force=True)
     splatpack.write(url, scene[:5], force=True)
     assert splatpack.info(url).count == 5
     fsspec.filesystem("memory").rm(tmp_path.name, recursive=True)

@@ -10,10 +10,10 @@ import zipfile
 from contextlib import ExitStack
 
 import numpy as np
-from isal import isal_zlib
 
 from splatpack.errors import LimitError
 from splatpack.formats.documents import archive_errors
+from splatpack.runtime import deflate
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.resources import working_memory
 from splatpack.runtime.scratch import scratch_file
@@ -62,11 +62,11 @@ class StoredArray:
         self._file.require(first, self.member.file_size)
 
         def check(start: int, stop: int) -> tuple[int, int]:
-            return isal_zlib.crc32(self._file.array(first + start, stop - start).data), stop - start
+            return deflate.zlib.crc32(self._file.array(first + start, stop - start).data), stop - start
 
         checksum = 0
         for piece in split_rows(check, self.member.file_size, _CHUNK):
-            checksum = isal_zlib.crc32_combine(checksum, *piece)
+            checksum = deflate.zlib.crc32_combine(checksum, *piece)
         if checksum != self.member.CRC:
             raise self._file.error(f"{self.member.filename!r} is damaged: its checksum does not match")
         self._data = self._file, first

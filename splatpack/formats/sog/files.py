@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from splatpack.codec.orders import self_organized
-from splatpack.formats.documents import new_member
+from splatpack.formats.documents import new_member, retire_indexed
 from splatpack.formats.sog.blind import Field, describe_fields
 from splatpack.formats.sog.images import ENCODING_BYTES, Pixels, encode_webp, image_shape, images_at_once
 from splatpack.formats.sog.model import IMAGES, PALETTE_COLUMNS, SogModel, full_codebook, record_cells
@@ -152,7 +152,10 @@ def to_json(values: Any) -> bytes:
 def store(files: Iterable[tuple[str, bytes]], output: Output) -> dict[str, int]:
     """Write a bundle, or loose files if the output's name ends in `.json`. Tells where the bytes went."""
     loose = output.path is not None and output.path.lower().endswith(".json")
-    return store_loose(files, output) if loose else store_bundle(files, output.file)
+    if not loose:
+        return store_bundle(files, output.file)
+    retire_indexed(output, r"(shN_centroids|shN_labels|blind_\d+)\.webp")
+    return store_loose(files, output)
 
 
 def store_bundle(files: Iterable[tuple[str, bytes]], target: IO[bytes]) -> dict[str, int]:

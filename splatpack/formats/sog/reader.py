@@ -128,7 +128,8 @@ class SogSource(FileSource, FillSource):
         if len(extras) < len(self._fields):
             raise meta.fault("blind", "names a column twice")
         self.header = Header(count, degree, read_metadata(meta), extras, "sog", details, tuple(notes))
-        stored = sum(map(self._members.stored_size, set(self._names))) if count else 0
+        images = {*self._names, self._palette_name} if degree else set(self._names)
+        stored = sum(map(self._members.stored_size, sorted(images))) if count else 0
         self.pixel_count = count * len(self._names)
         check_pixels(file, self.pixel_count, count, stored)
 

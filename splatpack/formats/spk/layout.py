@@ -6,8 +6,8 @@ import struct
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal.isal_zlib import crc32
 
+from splatpack.runtime.deflate import zlib
 from splatpack.runtime.inputs import InputFile
 
 MAGIC = b"\x89SPK"
@@ -47,7 +47,7 @@ class Preamble(NamedTuple):
 
     def pack(self) -> bytes:
         body = _PREAMBLE.pack(MAGIC, VERSION, *self)
-        return body + CHECKSUM.pack(crc32(body))
+        return body + CHECKSUM.pack(zlib.crc32(body))
 
 
 def read_preamble(file: InputFile) -> Preamble | None:
@@ -55,7 +55,7 @@ def read_preamble(file: InputFile) -> Preamble | None:
     if not MAGIC.startswith(file.head(len(MAGIC))):
         raise file.error("not a .spk file")
     data = file.read(0, PREAMBLE_SIZE)
-    if (crc32(data[: _PREAMBLE.size]),) != CHECKSUM.unpack_from(data, _PREAMBLE.size):
+    if (zlib.crc32(data[: _PREAMBLE.size]),) != CHECKSUM.unpack_from(data, _PREAMBLE.size):
         return None
     _, version, *numbers = _PREAMBLE.unpack_from(data)
     if version != VERSION:
@@ -66,7 +66,7 @@ def read_preamble(file: InputFile) -> Preamble | None:
 def frame_record(kind: bytes, payload: bytes) -> tuple[bytes, bytes, bytes]:
     """The three pieces of a record: head, payload and checksum."""
     head = RECORD_HEAD.pack(len(payload), kind)
-    return head, payload, CHECKSUM.pack(crc32(payload, crc32(head)))
+    return head, payload, CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(head)))
 
 
 def peek_record(file: InputFile, offset: int) -> tuple[bytes, int]:
@@ -85,7 +85,7 @@ def read_record(file: InputFile, offset: int, kind: bytes, size: int | None = No
     if not RECORD_OVERHEAD <= size <= MAX_RECORD_BYTES:
         raise DamageError(f"it claims {size:,} bytes")
     record: Any = file.array(offset, size)
-    if (crc32(record[: -CHECKSUM.size]),) != CHECKSUM.unpack_from(record, size - CHECKSUM.size):
+    if (zlib.crc32(record[: -CHECKSUM.size]),) != CHECKSUM.unpack_from(record, size - CHECKSUM.size):
         raise DamageError("it fails its checksum")
     if RECORD_HEAD.unpack_from(record) != (size - RECORD_OVERHEAD, kind):
         raise DamageError("another record stands in its place")

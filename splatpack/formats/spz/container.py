@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from splatpack.formats.spz import layout as spz
+from splatpack.runtime import deflate
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.scratch import scratch_file
 
@@ -102,9 +103,8 @@ class SpzContainer:
         stored.seek(0)
         if not self._gzipped:
             return _Stream(self._file, stored)
-        from isal import igzip, isal_zlib
-
-        return _Stream(self._file, igzip.open(stored), (igzip.BadGzipFile, isal_zlib.error, zlib.error))
+        faults = deflate.gzip.BadGzipFile, deflate.zlib.error, zlib.error
+        return _Stream(self._file, deflate.gzip.open(stored), faults)
 
     def _read_table(self, streams: int) -> None:
         if self._gzipped or self.flags & spz.LOD_TREE:

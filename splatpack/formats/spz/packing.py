@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from splatpack.formats.spz import layout as spz
+from splatpack.runtime.deflate import zlib as fast_zlib
 from splatpack.runtime.resources import thread_count
 from splatpack.runtime.scratch import scratch_file
 from splatpack.runtime.threads import imap
@@ -98,8 +99,6 @@ def write_gzip(
     file: IO[bytes], head: bytes, tail: bytes, names: Iterable[str], parts: Iterable[Part], level: int | None
 ) -> dict[str, int]:
     """Versions 2 and 3: one gzip member, joined from pieces that each end on a byte boundary."""
-    from isal import isal_zlib
-
     deflate = partial(_deflate, level)
     with ExitStack() as stack:
         spools = {name: stack.enter_context(scratch_file()) for name in names}
@@ -113,20 +112,18 @@ def write_gzip(
         sizes = _append(file, spools)
     checksum = length = 0
     for piece_sum, piece_length in [head_check, *chain.from_iterable(checks.values()), tail_check]:
-        checksum, length = isal_zlib.crc32_combine(checksum, piece_sum, piece_length), length + piece_length
+        checksum, length = fast_zlib.crc32_combine(checksum, piece_sum, piece_length), length + piece_length
     file.write(last + _LAST_DEFLATE_BLOCK + struct.pack("<II", checksum, length % 2**32))
     return sizes
 
 
 def _deflate(level: int | None, raw: memoryview) -> tuple[bytes, tuple[int, int]]:
     """A piece of a deflate stream, with the checksum and length of what it holds."""
-    from isal import isal_zlib
-
     if level is None:
-        packer: Any = isal_zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
+        packer: Any = fast_zlib.compressobj(1, wbits=-zlib.MAX_WBITS)
     else:
         packer = zlib.compressobj(level, wbits=-zlib.MAX_WBITS)
-    return packer.compress(raw) + packer.flush(zlib.Z_SYNC_FLUSH), (isal_zlib.crc32(raw), raw.nbytes)
+    return packer.compress(raw) + packer.flush(zlib.Z_SYNC_FLUSH), (fast_zlib.crc32(raw), raw.nbytes)
 
 
 def _append(file: IO[bytes], spools: dict[str, IO[bytes]]) -> dict[str, int]:
