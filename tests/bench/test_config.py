@@ -50,7 +50,7 @@ def test_a_file_saved_on_windows_gives_the_same_trials():
         ("[1, 2.5]", "[]", "sweep.level"),
         ('"bin"', '"../x"', "end of a file name"),
         ('"codebook"', '"nonesuch"', "needs the stage 'nonesuch'"),
-        ("stages = {", 'options = { cameras = "x.json" }\nstages = {', "--train-cameras"),
+        ("stages = {", 'options = { cameras = "x.json" }\nstages = {', "`train_cameras`"),
         ("1_000", '"1 kB"', "size must be a whole number"),
         ("psnr = 40", "psnr = nan", "psnr above 0"),
         ("[[points]]", "[[points", "not valid TOML"),
