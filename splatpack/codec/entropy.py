@@ -8,6 +8,7 @@ Stored files depend on every constant here.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,15 @@ TOKENS = 64
 LARGEST = (1 << 21) - 1
 WAYS = 4
 """States that share a stream, so that neighbouring numbers decode without waiting for each other."""
+STATE_BYTES = 4 * WAYS
+"""Every stream starts with its states."""
 
 _PRECISION = 15
 _FLOOR = 1 << 23
 _RAW = 1 << 15  # In the log, a context of _RAW + n stands for n raw bits.
 _LOOKUP_SHIFT = 7
 _TOKEN_BITS = np.array([0] * 32 + [4 + token // 2 for token in range(32)])
+_THIRD_OCTAVES = np.array([128, 161, 203])
 
 
 class Tables(NamedTuple):
@@ -53,19 +57,18 @@ def weights_from_counts(counts: np.ndarray) -> np.ndarray:
     return np.where(counts > 0, 1 + np.rint(3 * np.log2(np.maximum(counts, 1))), 0).clip(0, 90).astype("u1")
 
 
+def empty_tables(contexts: int) -> tuple[np.ndarray, np.ndarray]:
+    """Room for the `starts` and `lookup` of `Tables`."""
+    runs = 1 << (_PRECISION - _LOOKUP_SHIFT)
+    return np.empty((contexts, TOKENS + 1), np.uint16), np.empty((contexts, runs), np.uint8)
+
+
 def build_tables(weights: np.ndarray) -> Tables:
-    """Tables from (contexts, TOKENS) stored weights. A light prior keeps unseen contexts usable."""
-    octave, third = np.divmod(np.minimum(weights, 90).astype(np.int64) + 2, 3)
-    mass = np.where(weights > 0, np.array([128, 161, 203])[third] << octave, 0)
-    mass += 512 // (np.arange(TOKENS) + 2) ** 2
-    frequencies = 1 + mass * ((1 << _PRECISION) - TOKENS) // mass.sum(1, keepdims=True)
-    frequencies[np.arange(len(mass)), mass.argmax(1)] += (1 << _PRECISION) - frequencies.sum(1)
-    starts = np.zeros((len(mass), TOKENS + 1), np.uint16)
-    starts[:, 1:] = frequencies.cumsum(1)
-    runs = np.diff((starts.astype(np.int32) + (1 << _LOOKUP_SHIFT) - 1) >> _LOOKUP_SHIFT)
-    lookup = np.tile(np.arange(TOKENS, dtype=np.uint8), len(mass)).repeat(runs.ravel())
-    bits = (_PRECISION - np.log2(frequencies) + _TOKEN_BITS).astype(np.float32)
-    return Tables(starts, lookup.reshape(len(mass), -1), bits)
+    """Tables from (contexts, TOKENS) stored weights."""
+    starts, lookup = empty_tables(len(weights))
+    fill_tables(np.array(weights, np.uint8, order="C"), starts, lookup)
+    bits = _PRECISION - np.log2(np.diff(starts).astype(float)) + _TOKEN_BITS
+    return Tables(starts, lookup, bits.astype(np.float32))
 
 
 def encoder(tables: Tables, capacity: int) -> Coder:
@@ -76,18 +79,43 @@ def encoder(tables: Tables, capacity: int) -> Coder:
 
 def decoder(tables: Tables, streams: Sequence[np.ndarray]) -> Coder:
     """A coder that reads `streams`. It stays inside them whatever they hold; `check_ended` finds faults."""
-    if any(len(stream) < 4 * WAYS for stream in streams):
+    if any(len(stream) < STATE_BYTES for stream in streams):
         raise ValueError("an entropy-coded column is too short")
-    states = np.concatenate([stream[: 4 * WAYS] for stream in streams]).view("<u4").astype(np.int64)
-    cursors = np.cumsum([0, *map(len, streams[:-1])], dtype=np.int64) + 4 * WAYS
     data = np.concatenate([*streams, np.zeros(2, np.uint8)])
-    return Coder(False, tables.starts, tables.lookup, data, np.empty(0, np.int64), cursors, states)
+    cursors, states = np.empty(len(streams), np.int64), np.empty(len(streams) * WAYS, np.int64)
+    coder = Coder(False, tables.starts, tables.lookup, data, np.empty(0, np.int64), cursors, states)
+    start_streams(coder, _ends(streams))
+    return coder
 
 
 def check_ended(coder: Coder, streams: Sequence[np.ndarray]) -> None:
     """Raise `ValueError` unless decoding used exactly the bytes that the encoder wrote."""
-    if (coder.states != _FLOOR).any() or (coder.cursors != np.cumsum(list(map(len, streams)))).any():
+    if not has_ended(coder, _ends(streams)):
         raise ValueError("an entropy-coded column does not end where it should")
+
+
+def _ends(streams: Sequence[np.ndarray]) -> list[int]:
+    return list(accumulate(map(len, streams)))
+
+
+def start_streams(coder: Coder, ends: Sequence[int]) -> None:
+    """Read the states at the head of each stream. Compiled into WebAssembly too."""
+    for stream in range(len(ends)):
+        at = ends[stream - 1] if stream else 0
+        for way in range(stream * WAYS, (stream + 1) * WAYS):
+            state = 0
+            for byte in range(4):
+                state |= int(coder.data[at + byte]) << 8 * byte
+            coder.states[way], at = state, at + 4
+        coder.cursors[stream] = at
+
+
+def has_ended(coder: Coder, ends: Sequence[int]) -> bool:
+    """Whether each stream is used up, and back at its first states. Compiled into WebAssembly too."""
+    ended = True
+    for way in range(len(coder.states)):
+        ended = ended and coder.states[way] == _FLOOR and coder.cursors[way // WAYS] == ends[way // WAYS]
+    return ended
 
 
 def encode_log(coder: Coder, streams: int) -> list[bytes]:
@@ -107,6 +135,36 @@ def count_log(coder: Coder) -> np.ndarray:
     counts = np.zeros((len(coder.starts), TOKENS), np.int64)
     _count(coder.log[: coder.cursors[0]], counts)
     return counts
+
+
+@helper
+def _mass(weight: int, token: int) -> int:
+    """The count that a stored weight stands for, plus a light prior that keeps unseen contexts usable."""
+    thirds = min(np.int64(weight), 90) + 2
+    counted = _THIRD_OCTAVES[thirds % 3] << thirds // 3 if weight else 0
+    return counted + 512 // ((token + 2) * (token + 2))
+
+
+@kernel(_nrt=False)
+def fill_tables(weights: np.ndarray, starts: np.ndarray, lookup: np.ndarray) -> None:
+    """The `starts` and `lookup` of `Tables`. The commonest token takes what rounding leaves over."""
+    for context in range(len(weights)):
+        total = most = commonest = used = 0
+        for token in range(TOKENS):
+            mass = _mass(weights[context, token], token)
+            total += mass
+            if mass > most:
+                most, commonest = mass, token
+        starts[context, 0] = run = 0
+        for token in range(TOKENS):
+            used += 1 + _mass(weights[context, token], token) * ((1 << _PRECISION) - TOKENS) // total
+            starts[context, token + 1] = used
+        for token in range(TOKENS):
+            if token >= commonest:
+                starts[context, token + 1] += (1 << _PRECISION) - used
+            while run << _LOOKUP_SHIFT < starts[context, token + 1]:
+                lookup[context, run] = token
+                run += 1
 
 
 @helper

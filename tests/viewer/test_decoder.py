@@ -19,6 +19,7 @@ from splatpack.viewer.site import static_files
 from tests.support import random_splats, shared
 
 DEGREES = range(5)
+FROZEN = sorted((Path(__file__).parents[1] / "formats/frozen").rglob("*.spk"))
 ASK = """(message) => new Promise((resolve, reject) => {
     window.worker ??= new Worker("decoding.js", {type: "module"});
     worker.onmessage = ({data}) => resolve(data);
@@ -77,6 +78,12 @@ def assert_same(ask, data, exact=ATTRIBUTES):
     assert {name: base64.b64decode(text) for name, text in theirs["extras"]} == {
         name: column.tobytes() for name, column in widened.items()
     }
+
+
+@pytest.mark.parametrize("path", FROZEN, ids=lambda path: path.stem)
+def test_frozen_files(ask, path):
+    is_adaptive = "adaptive" in splatpack.info(path).details["stages"]
+    assert_same(ask, path.read_bytes(), exact=["positions"] if is_adaptive else ATTRIBUTES)
 
 
 def awkward(count, sh_degree):

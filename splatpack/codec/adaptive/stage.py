@@ -15,7 +15,7 @@ from splatpack.codec.adaptive.goals import Goals
 from splatpack.codec.adaptive.layout import CONTEXTS, HIDDEN, NEIGHBOURS, SIGNALS, SLOTS, STREAMS
 from splatpack.codec.adaptive.network import HEAD_WIDTH, WEIGHT_UNIT, Network
 from splatpack.codec.adaptive.state import new_state
-from splatpack.codec.adaptive.tree import MAX_DEPTH, ROOT_EXPONENTS, code_tree, root_cell
+from splatpack.codec.adaptive.tree import MAX_DEPTH, code_tree, is_root, root_cell
 from splatpack.codec.adaptive.walk import SH_RECORD, walk
 from splatpack.codec.blocks import Block, pack_block, position_bounds
 from splatpack.codec.columns import Column, Columns, expect
@@ -26,6 +26,21 @@ from splatpack.kernels.simd import LANES, aligned_zeros
 from splatpack.scene import ATTRIBUTES, SH_COEFFICIENTS, Splats
 
 _NUMBERS_PER_SPLAT = 200 + MAX_DEPTH
+MAX_UNIT = 40
+"""The greatest size of a number in `Network.units`."""
+
+
+def table_types(k: int) -> dict[str, tuple[type, tuple[int, ...]]]:
+    """The stored type and shape of each table, with `k` higher SH coefficients in a channel."""
+    return {
+        "inputs": (np.int8, (HIDDEN, SIGNALS)),
+        "heads": (np.int8, (SLOTS, 2, HEAD_WIDTH)),
+        "norms": (np.float16, (SIGNALS, 2)),
+        "units": (np.float16, (SLOTS,)),
+        "sh": (np.float16, (6 * k,)),
+        "basis": (np.float16, (k + 1, k + 1)),
+        "weights": (np.uint8, (CONTEXTS, entropy.TOKENS)),
+    }
 
 
 class Coded(NamedTuple):
@@ -66,24 +81,24 @@ class AdaptiveStage(Stage):
 
     def prepare(self) -> None:
         k = SH_COEFFICIENTS[self.sh_degree]
-        weights = [
-            expect(self.tables, "inputs", np.int8, HIDDEN, SIGNALS) * np.float32(WEIGHT_UNIT),
-            expect(self.tables, "heads", np.int8, SLOTS, 2, HEAD_WIDTH) * np.float32(WEIGHT_UNIT),
-        ]
-        shapes = {"norms": (SIGNALS, 2), "units": (SLOTS,), "basis": (k + 1, k + 1)}
-        halves = {name: expect(self.tables, name, np.float16, *shape) for name, shape in shapes.items()}
-        halves["sh"] = expect(self.tables, "sh", np.float16, 6 * k).reshape(3, k, 2)
-        if not all(np.isfinite(array).all() for array in halves.values()) or abs(halves["units"]).max() > 40:
+        stored = {
+            name: expect(self.tables, name, dtype, *shape) for name, (dtype, shape) in table_types(k).items()
+        }
+        floats = {name: stored[name].astype(np.float32) for name in Network._fields}
+        if (
+            not all(np.isfinite(array).all() for array in floats.values())
+            or abs(floats["units"]).max() > MAX_UNIT
+        ):
             raise ValueError("the adaptive model holds impossible numbers")
-        self.network = Network(*weights, **{name: array.astype(np.float32) for name, array in halves.items()})
-        self.frequencies = entropy.build_tables(
-            expect(self.tables, "weights", np.uint8, CONTEXTS, entropy.TOKENS)
-        )
+        floats["inputs"] *= WEIGHT_UNIT
+        floats["heads"] *= WEIGHT_UNIT
+        self.network = Network(**floats | {"sh": floats["sh"].reshape(3, k, 2)})
+        self.frequencies = entropy.build_tables(stored["weights"])
         self.__dict__.pop("_colour_tables", None)
 
     def decode(self, columns: dict[str, np.ndarray], count: int) -> dict[str, np.ndarray]:
         root = expect(columns, "root", np.uint8, 16).copy().view("<f4")
-        if not (np.isfinite(root).all() and ROOT_EXPONENTS[0] <= root[3] <= ROOT_EXPONENTS[1]):
+        if not is_root(root):
             raise ValueError("its root cell is impossible")
         streams = [expect(columns, name, np.uint8, None) for name in STREAMS]
         coder, rows = entropy.decoder(self.frequencies, streams), np.empty(0, np.int64)

@@ -49,10 +49,16 @@ class State(NamedTuple):
 def new_state(network: Network) -> State:
     features = HIGHER + 3 * network.sh.shape[1]
     history = aligned_zeros((features, NEIGHBOURS, LANES))
-    history[VALUES : VALUES + SLOTS] = network.norms[NEAR_SIGNAL, 0, None, None]
-    history[SURPRISES : SURPRISES + SLOTS] = np.square(network.norms[NEAR_SIGNAL + 1, 0, None, None])
+    seed_history(history, network.norms)
     floats = [aligned_zeros((rows, LANES)) for rows in (features, features + 6, SIGNALS, SIGNALS, HIDDEN)]
     return State._make([history, *floats, np.zeros((9, LANES)), *aligned_zeros((4, 24, LANES), np.int32)])
+
+
+def seed_history(history: np.ndarray, norms: np.ndarray) -> None:
+    """Give a zeroed ring each slot's usual value and surprise. Compiled into WebAssembly too."""
+    for slot in range(SLOTS):
+        surprise = norms[NEAR_SIGNAL[slot] + 1, 0]
+        history[VALUES + slot], history[SURPRISES + slot] = norms[NEAR_SIGNAL[slot], 0], surprise * surprise
 
 
 @exact_helper

@@ -7,7 +7,7 @@ keeps neighbours together, and is the order of the block's rows.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,16 @@ MAX_DEPTH = 150
 ROOT_EXPONENTS = (-100, 130)
 _STEPS_PER_CELL = 1.3  # Splats share a cell once it is no longer than this many of their steps.
 _NO_SIBLING, _EMPTY, _SMALLER, _LIKE = range(4)
+
+
+class Stack(NamedTuple):
+    """The nodes that are still to be split."""
+
+    halves: np.ndarray
+    """Half the side of a cell, after each round of three splits."""
+    nodes: np.ndarray
+    """A node's first row, count and depth, and three bits an axis on how it was last split there."""
+    centres: np.ndarray
 
 
 def root_cell(positions: np.ndarray) -> np.ndarray:
@@ -34,11 +44,32 @@ def code_tree(coder: Coder, root: np.ndarray, count: int, points: np.ndarray, ro
 
     Encoding, `points` holds each splat's position and step, and is reordered in place along with `rows`.
     """
-    cells, halves = np.empty((count, 4)), np.ldexp(1.0, int(root[3]) - 1 - np.arange(MAX_DEPTH // 3 + 2))
-    nodes, centres = np.zeros((MAX_DEPTH + 2, 4), np.int64), np.zeros((MAX_DEPTH + 2, 3))
-    nodes[0, 1], centres[0] = count, root[:3] + halves[0]
-    _walk(coder, halves, nodes, centres, points, rows, cells)
+    cells, stack = np.empty((count, 4)), new_stack()
+    push_root(stack, root, count)
+    walk_tree(coder, stack, points, rows, cells)
     return cells
+
+
+def new_stack() -> Stack:
+    nodes = MAX_DEPTH + 2
+    return Stack(np.empty(MAX_DEPTH // 3 + 2), np.empty((nodes, 4), np.int64), np.empty((nodes, 3)))
+
+
+def is_root(root: np.ndarray) -> bool:
+    """Whether four stored numbers can be a `root_cell`. Compiled into WebAssembly too."""
+    is_finite = math.isfinite(root[0]) and math.isfinite(root[1]) and math.isfinite(root[2])
+    return is_finite and ROOT_EXPONENTS[0] <= root[3] <= ROOT_EXPONENTS[1]
+
+
+def push_root(stack: Stack, root: np.ndarray, count: int) -> None:
+    """Start a tree of `count` splats. Compiled into WebAssembly too."""
+    for level in range(len(stack.halves)):
+        power = int(root[3]) - 1 - level
+        stack.halves[level] = np.int64((power + 1023) << 52).view(np.float64)
+    stack.nodes[0] = 0
+    stack.nodes[0, 1] = count
+    for axis in range(3):
+        stack.centres[0, axis] = root[axis] + stack.halves[0]
 
 
 @exact_helper
@@ -57,9 +88,9 @@ def _partition(
 
 
 @exact_kernel
-def _walk(coder: Coder, halves: Any, nodes: Any, centres: Any, points: Any, rows: Any, cells: Any) -> None:
-    """A node is its first row, count and depth, and three bits an axis on how it was last split there."""
-    top = 0
+def walk_tree(coder: Coder, stack: Stack, points: Any, rows: Any, cells: Any) -> None:
+    """Code the tree below the root on `stack`, depth first, and fill `cells`."""
+    (halves, nodes, centres), top = stack, 0
     while top >= 0:
         start, count, depth, past = nodes[top, 0], nodes[top, 1], nodes[top, 2], nodes[top, 3]
         axis, symbol, shift, first = depth % 3, 0, 0, 0

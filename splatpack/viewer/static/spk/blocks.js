@@ -66,8 +66,9 @@ export class BlockDecoder {
   }
 }
 
-/** A stage's matrix as one array for each of its attributes. */
+/** A stage's matrix as one array for each of its attributes, unless the stage has given them so. */
 function split(matrix, count, { starts, width, widths }) {
+  if (!ArrayBuffer.isView(matrix)) return matrix;
   const from = bitsOf(matrix);
   const arrays = {};
   for (const [name, start] of Object.entries(starts)) {

@@ -3,7 +3,7 @@
 // Each takes `{settings, tables, width, starts, widths}` and gives a function from a block's columns and
 // count to its `count × width` matrix. `starts` has the first column of each attribute that the stage holds.
 
-import { adaptive } from "./adaptive/stage.js";
+import { adaptive } from "./adaptive.js";
 import { bitsOf, unzigzag, widenHalves } from "./bytes.js";
 import { expect } from "./errors.js";
 

@@ -1,0 +1,1 @@
+"""Tools for working on splatpack. They are not installed with it."""
