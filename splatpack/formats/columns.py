@@ -10,8 +10,7 @@ import numpy as np
 
 from splatpack.codec.stage import SECTIONS
 from splatpack.errors import FormatError
-from splatpack.kernels.appearance import logit
-from splatpack.scene import ATTRIBUTES, EXACT_SUFFIX, NORMALS, SH_C0, SH_COEFFICIENTS, Splats
+from splatpack.scene import ATTRIBUTES, EXACT_SUFFIX, NORMALS, SH_COEFFICIENTS, Splats
 
 Origin = tuple[float, float, float]
 
@@ -33,8 +32,8 @@ def attribute_columns(sh_degree: int) -> dict[str, list[str]]:
 
 
 def canonical_name(name: str) -> str:
-    """A standard column's usual spelling, whatever its case or CloudCompare prefix; other names as given."""
-    bare = name.lower().removeprefix("scalar_")
+    """A standard column's usual spelling, whatever its case or CloudCompare's prefixes; others as given."""
+    bare = name.lower().removeprefix("scalar_").removeprefix("scal_")
     return bare if _STANDARD.fullmatch(bare) else _ALIASES.get(bare, name)
 
 
@@ -68,23 +67,28 @@ class ColumnMap:
         if rest not in [3 * count for count in SH_COEFFICIENTS]:
             raise error(f"has {rest} f_rest columns; SH degrees 0 to 4 have 0, 9, 24, 45 or 72")
         self.sh_degree = SH_COEFFICIENTS.index(rest // 3)
-        self.flat = "scale_2" not in names
+        self.columns = attribute_columns(self.sh_degree)
+        self.round = not names & {"scale_1", "scale_2"} and bool(names & {"scale_0", "scale"})
+        """Whether the splats are spheres, with one scale and perhaps no rotation."""
+        self.flat = "scale_2" not in names and not self.round
         """Whether the splats are 2DGS discs."""
         self.rgb = "f_dc_0" not in names and "red" in names
-        self.linear_opacity = "opacity_linear" in names
-        self.columns = attribute_columns(self.sh_degree)
+        if self.round:
+            self.columns["log_scales"] = ["scale_0" if "scale_0" in names else "scale"]
+            if "rot_0" not in names:
+                self.columns["rotations"] = []
         if self.flat:
             self.columns["log_scales"].pop()
         if self.rgb:
             self.columns["sh_dc"] = list(RGB)
-        if self.linear_opacity:
-            self.columns["opacities"] = ["opacity_linear"]
+        opacity = next((name for name in ("opacity_linear", "opacity", "alpha") if name in names), "opacity")
+        self.columns["opacities"], self.linear_opacity = [opacity], opacity != "opacity"
         used = [name for group in self.columns.values() for name in group]
         if missing := [name for name in used if name not in names]:
             raise error(_diagnose(set(names), missing))
         self._extras = {name: field for name, field in self._fields.items() if name not in (*used, "opacity")}
         for name in used if keep_doubles else ():
-            if self.dtype(name).itemsize == 8 and name not in (*RGB, "opacity_linear"):
+            if self.dtype(name).itemsize == 8 and name not in (*RGB, "opacity_linear", "alpha", "scale"):
                 self._extras[name + EXACT_SUFFIX] = self._fields[name]
         self.extras = {name: row[field].newbyteorder("=") for name, field in self._extras.items()}
         """The types of the extra columns, by name."""
@@ -92,6 +96,11 @@ class ColumnMap:
 
     def dtype(self, name: str) -> np.dtype:
         return self._row[self._fields[name]]
+
+    def kind(self, attribute: str) -> str:
+        """NumPy's letter for the type that holds all of an attribute's columns; "f" if it has none."""
+        types = [self.dtype(name) for name in self.columns[attribute]]
+        return np.result_type(*types).kind if types else "f"
 
     def sections(self, count: int, size: int) -> dict[str, int]:
         """Where the bytes go in a file of `size` bytes that holds `count` packed rows."""
@@ -132,14 +141,12 @@ class ColumnMap:
                         table[:, column : column + length].view(run)[:, 0] = rows.getfield(run, offset)
             if any(shift):
                 block.positions[...] = self.values(rows, "positions") - shift
-            if self.rgb:
-                kind = self.dtype("red")
-                full = 1 if kind.kind == "f" else 65535 if kind.itemsize == 2 else 255
-                block.sh_dc[...] = (self.values(rows, "sh_dc") / full - 0.5) / SH_C0
         if self.flat:
             block.log_scales[:, 2] = -np.inf
-        if self.linear_opacity:
-            block.opacities[...] = logit(block.opacities)
+        if self.round:
+            block.log_scales[:, 1:] = block.log_scales[:, :1]
+        if not self.columns["rotations"]:
+            block.rotations[...] = (1, 0, 0, 0)
         for name, field in self._extras.items():
             block.extras[name][...] = rows[field]
 

@@ -54,9 +54,19 @@ def completed(
     """A writer's report with what only the whole job knows."""
     report.input, report.output, report.format = scene.name, output.name, format.name
     report.source_count, report.source_size = scene.count, scene.size()
-    report.notes = list(dict.fromkeys([*source.header.notes, *report.notes]))
+    report.notes = list(dict.fromkeys([*source.header.notes, *findings(scene), *report.notes]))
     report.seconds = time.perf_counter() - started
     return report
+
+
+def findings(scene: Input) -> list[str]:
+    """What the readers have noticed in the rows that they read. See `TableSource.findings`."""
+    named = len(scene.originals) > 1
+    return [
+        f"{source.name}: " * named + note
+        for source in scene.originals
+        for note in getattr(source, "findings", list)()
+    ]
 
 
 def scene_stem(path: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from splatpack.jobs.convert import findings
 from splatpack.jobs.scenes import Input
 from splatpack.runtime.report import Report, Table, format_size
 from splatpack.scene import is_passive
@@ -22,6 +23,8 @@ class InfoReport(Report):
     count: int
     sh_degree: int
     mode: str
+    screen_filter: float
+    """In px²."""
     extras: dict[str, str]
     """The type of each extra column."""
     axes: str | None
@@ -41,6 +44,7 @@ class InfoReport(Report):
             "splats": f"{self.count:,}",
             "SH degree": str(self.sh_degree),
             "mode": self.mode,
+            "screen filter": self.mode == "antialiased" and f"{self.screen_filter:g} px²",
             "extra columns": ", ".join(self.extras),
             "axes": self.axes,
             "origin": any(self.origin) and _plain(self.origin),
@@ -67,6 +71,7 @@ def describe(scene: Input, stats: bool) -> InfoReport:
         count=header.count,
         sh_degree=header.sh_degree,
         mode=meta.mode,
+        screen_filter=meta.screen_filter,
         extras={name: kind.name for name, kind in header.extras.items() if not is_passive(name)},
         axes=meta.axes,
         origin=meta.origin,
@@ -75,7 +80,7 @@ def describe(scene: Input, stats: bool) -> InfoReport:
         settings=meta.settings,
         details=header.details,
         stats=statistics,
-        notes=list(header.notes),
+        notes=[*header.notes, *findings(scene)],
     )
 
 

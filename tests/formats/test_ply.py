@@ -1,6 +1,7 @@
 """The trainer PLY: every dialect that is read, and the one that is written."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import plyfile
@@ -94,6 +95,9 @@ DIALECTS = {
     "sorted as text": lambda: ply(dict(sorted(columns_of().items()))),
     "reversed": lambda: ply(dict(reversed(columns_of().items()))),
     "CloudCompare's prefix": lambda: renamed(lambda name: name if len(name) < 3 else f"scalar_{name}"),
+    "CloudCompare's prefix twice": lambda: renamed(
+        lambda name: name if len(name) < 3 else f"scalar_scal_{name}"
+    ),
     "upper case": lambda: renamed(str.upper),
     "element before": lambda: ply(before=("element camera 2\nproperty double f\n", bytes(16))),
     "lists before": lambda: ply(before=(FACES, FACE_BYTES)),
@@ -155,6 +159,103 @@ def test_rgb_stands_in_for_f_dc(dtype, full):
     rgb = ((0.5 + SH_C0 * SCENE.sh_dc) * full + 0.5 * (full > 1)).astype(dtype)
     scene = decode(ply(without("f_dc") | dict(zip(("red", "green", "blue"), rgb.T, strict=True))))
     assert np.allclose(scene.sh_dc, SCENE.sh_dc, atol=0.007 if full == 255 else 3e-5)
+
+
+ALPHAS = np.resize([0, 3, 26, 128, 255], 20)
+
+
+@pytest.mark.parametrize("name", ["opacity", "opacity_linear", "alpha"])
+@pytest.mark.parametrize(
+    ("dtype", "factor"),
+    [("u1", 1), ("u2", 257), ("u2", 1), ("i2", 1), ("u4", 0x01010101), ("i4", 257), ("i4", 1), ("f4", 1)],
+)
+def test_whole_opacities_are_alphas(name, dtype, factor):
+    scene = decode(ply(without("opacity") | {name: (ALPHAS * factor).astype(dtype)}))
+    assert np.allclose(expit(scene.opacities), ALPHAS / 255, atol=1e-6)
+
+
+def test_whole_opacities_in_other_tables_and_beyond_the_sample(tmp_path):
+    scene = random_splats(5000, 0)
+    rising = np.linspace(0, 1, 5000) ** 8
+    columns = columns_of(scene) | {"opacity": np.rint(rising * 65535).astype("u2")}
+    np.savez(tmp_path / "a.npz", **columns)
+    assert np.allclose(expit(splatpack.read(tmp_path / "a.npz").opacities), rising, atol=1e-4)
+    columns = columns_of() | {"opacity": ALPHAS}
+    np.savetxt(tmp_path / "a.csv", np.c_[*columns.values()], "%g", ",", header=",".join(columns), comments="")
+    assert np.allclose(expit(splatpack.read(tmp_path / "a.csv").opacities), ALPHAS / 255, atol=1e-6)
+
+
+def test_whole_logits_stay_logits():
+    logits = np.arange(-10, 10, dtype="i2")
+    assert np.array_equal(decode(ply(columns_of() | {"opacity": logits})).opacities, logits)
+
+
+def test_rotations_and_colours_as_bytes():
+    units = SCENE.rotations / np.linalg.norm(SCENE.rotations, axis=1, keepdims=True)
+    rotations = {f"rot_{i}": np.rint(128 + 127 * units[:, i]).astype("u1") for i in range(4)}
+    colours = {f"f_dc_{i}": np.rint(255 * (0.5 + SH_C0 * SCENE.sh_dc[:, i])).astype("u1") for i in range(3)}
+    scene = decode(ply(columns_of() | rotations | colours))
+    assert np.allclose(scene.rotations, units, atol=0.012)
+    assert np.allclose(scene.sh_dc, SCENE.sh_dc, atol=0.007)
+    with pytest.raises(FormatError, match="f_rest columns as unsigned"):
+        decode(ply(columns_of() | {f"f_rest_{i}": np.full(20, 128, "u1") for i in range(24)}))
+
+
+@pytest.mark.parametrize(("name", "lacking"), [("scale_0", ()), ("scale", ()), ("scale_0", ("rot",))])
+def test_one_scale_is_a_sphere(name, lacking):
+    scene = decode(ply(without("scale", *lacking) | {name: SCENE.log_scales[:, 0]}))
+    assert scene.meta.mode == "default" and not scene.extras
+    assert np.array_equal(scene.log_scales, SCENE.log_scales[:, [0, 0, 0]])
+    assert np.array_equal(scene.rotations, [[1, 0, 0, 0]] * 20 if lacking else SCENE.rotations)
+
+
+def test_blank_rows_and_opacities_of_one_are_counted(tmp_path):
+    scene = random_splats(40_000, 0).replace(opacities=np.ones(40_000))
+    for array in scene.arrays:
+        array[20_000:21_500] = 0
+    (tmp_path / "a.ply").write_bytes(ply(columns_of(scene)))
+    report = splatpack.convert(tmp_path / "a.ply", tmp_path / "b.ply")
+    assert report.count == 40_000
+    assert "1,500 of the 40,000 rows hold only zeros" in report.notes[0]
+    assert "exactly 1 in 38,500 of the 40,000 rows" in report.notes[1]
+    assert "of the first 2,048 rows" in splatpack.info(tmp_path / "a.ply").notes[0]
+    assert len(splatpack.info(tmp_path / "a.ply", stats=True, activated="none").notes) == 1
+
+
+def test_header_lines_come_back_from_a_lossless_file(tmp_path):
+    lines = (
+        b"obj_info by  me\ncomment caf\xe9 \x85x\ncomment\ncomment   caf\xc3\xa9 \ncomment antialiased 0\n"
+    )
+    (tmp_path / "a.ply").write_bytes(data := ply().replace(b"element vertex", lines + b"element vertex"))
+    splatpack.compress(tmp_path / "a.ply", preset="lossless")
+    splatpack.decompress(tmp_path / "a.spk", tmp_path / "b.ply")
+    assert (tmp_path / "b.ply").read_bytes() == data
+    scene = decode(data)
+    assert scene.meta.comments[0].startswith("café") and scene.meta.comments[-1] == "café"
+    edited = scene.replace(meta=replace(scene.meta, mode="antialiased", comments=("new",)))
+    assert decode(encode(edited, "ply")[0]).meta == Metadata("antialiased", ("", "new"))
+    assert b"obj_info" not in encode(scene, "compressed_ply")[0]
+
+
+def test_stored_header_lines_cannot_add_to_a_header():
+    meta = Metadata(ply_lines=("obj_info a\nelement face 9", "element face 9", "comment 場景"))
+    assert encode(SCENE.replace(meta=meta), "ply")[0] == ply()
+
+
+def test_a_mip_filter_means_antialiased_unless_a_comment_says_otherwise():
+    columns = columns_of() | {"filter_3D": np.full(20, 0.01, "f4")}
+    meta = decode(encode(decode(ply(columns)), "spz")[0]).meta
+    assert (meta.mode, meta.screen_filter) == ("antialiased", 0.1)
+    scene = decode(ply(columns, before=("comment SplatRenderMode: default\n", b"")))
+    assert decode(encode(scene, "ply")[0]).meta.mode == "default"
+
+
+@pytest.mark.parametrize("format", ["ply", "compressed_ply", "npz", "spk", "spz", "sog"])
+def test_a_screen_filter_is_kept_or_its_loss_told(format):
+    data, notes = encode(SCENE.replace(meta=Metadata("antialiased", filter_variance=0.3)), format)
+    assert (
+        (decode(data).meta.screen_filter == 0.3) != ("screen filter" in notes) == (format in ("spz", "sog"))
+    )
 
 
 @pytest.mark.parametrize(

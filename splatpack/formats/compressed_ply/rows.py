@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
 from splatpack.formats.columns import attribute_columns
 from splatpack.formats.losses import Losses
-from splatpack.formats.ply.header import format_comments, format_header
+from splatpack.formats.ply.header import format_header, format_remarks
 from splatpack.formats.records import RecordLayout
 from splatpack.kernels.appearance import COLOUR_RANGE, dequantize_alpha, quantize_alpha
 from splatpack.kernels.chunks import CHUNK_ROWS, pack_chunks, unpack_chunks
@@ -133,7 +134,8 @@ def _frame(meta: Metadata, sh_degree: int, count: int) -> tuple[bytes, list[int]
         ("vertex", count, np.dtype([(name, "u4") for name in WORDS])),
         ("sh", count, np.dtype([(name, "u1") for name in attribute_columns(sh_degree)["sh_rest"]])),
     ]
-    text = format_header(format_comments(meta), elements[: 3 if sh_degree else 2])
+    # The engine refuses obj_info lines, so none of a source's header goes in as it was.
+    text = format_header(format_remarks(replace(meta, ply_lines=())), elements[: 3 if sh_degree else 2])
     return text, np.cumsum([len(text), *(rows * row.itemsize for _, rows, row in elements)]).tolist()
 
 

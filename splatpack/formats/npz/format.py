@@ -18,7 +18,7 @@ from splatpack.formats.base import WriteReport
 from splatpack.formats.columns import RGB, attribute_columns, storable_name
 from splatpack.formats.documents import new_member, open_archive
 from splatpack.formats.npz.arrays import StoredArray
-from splatpack.formats.ply.header import MAX_HEADER_BYTES, format_comments, parse_comments
+from splatpack.formats.ply.header import MAX_HEADER_BYTES, format_comments
 from splatpack.formats.table import TableSource
 from splatpack.kernels.rows import copy_columns
 from splatpack.runtime.inputs import InputFile
@@ -35,12 +35,12 @@ _COMMENTS = "comments"
 _ALIASES = {
     "positions": ("positions", "means", "means3d", "xyz"),
     "log_scales": ("log_scales", "scales", "scaling"),
-    "rotations": ("rotations", "quats", "rotation"),
-    "opacities": ("opacities", "opacity"),
+    "rotations": ("rotations", "quats", "rotation", "unnorm_rotations"),
+    "opacities": ("opacities", "opacity", "logit_opacities"),
     "sh_dc": ("sh_dc", "sh0", "features_dc"),
     "sh_rest": ("sh_rest",),
     "shN": ("shn", "features_rest"),
-    "colors": ("colors", "shs"),
+    "colors": ("colors", "shs", "rgb_colors"),
 }
 _ROLES = {alias: role for role, aliases in _ALIASES.items() for alias in aliases}
 _FREE_BYTES, _LARGEST_RATIO = 1 << 27, 200
@@ -68,7 +68,7 @@ class NpzSource(TableSource):
         if sum(member.file_size for member in members) > max(_FREE_BYTES, _LARGEST_RATIO * file.size):
             raise file.error(f"unpacks to over {_LARGEST_RATIO} times its size, which no real scene does")
         arrays = {member.filename[:-4]: StoredArray(file, archive, member) for member in members}
-        meta, _ = parse_comments(_comment_lines(file, arrays.pop(_COMMENTS, None)))
+        comments = _comment_lines(file, arrays.pop(_COMMENTS, None))
         centres = [array for name, array in arrays.items() if _role(name) == "positions" or name == "x"]
         if not centres or not centres[0].shape:
             raise file.error(
@@ -96,7 +96,9 @@ class NpzSource(TableSource):
         self._row = np.dtype(fields)
         self._lock, self._scratch, self._verified = threading.Lock(), ExitStack(), False
         activated = "none" if activated is None and "log_scales" in arrays else activated
-        super().__init__(file, "npz", count, self._rows, meta=meta, activated=activated, notes=tuple(notes))
+        super().__init__(
+            file, "npz", count, self._rows, comments=comments, activated=activated, notes=tuple(notes)
+        )
         shapes = attribute_shapes(count, self.header.sh_degree)
         ours = [arrays[name] for name in shapes if name in arrays and arrays[name].shape == shapes[name]]
         plain = activated == "none" and all(array.dtype == np.float32 for array in ours)
@@ -164,7 +166,7 @@ def _columns(name: str, role: str | None, shape: tuple[int, ...]) -> list[str] |
             groups = [[f"f_dc_{channel}", *group] for channel, group in enumerate(groups)]
         return [column for group in groups for column in group]
     names = attribute_columns(0)[role]
-    return names[:width] if width == len(names) or (role, width) == ("log_scales", 2) else None
+    return names[:width] if width == len(names) or (role == "log_scales" and width in (1, 2)) else None
 
 
 def write(source: Source, output: Output) -> WriteReport:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,9 +23,8 @@ from splatpack.formats.columns import (
 from splatpack.formats.ply.body import row_reader
 from splatpack.formats.ply.header import (
     TYPE_NAMES,
-    format_comments,
     format_header,
-    parse_comments,
+    format_remarks,
     read_header,
 )
 from splatpack.formats.table import TableSource
@@ -44,31 +45,32 @@ def open_source(file: InputFile, *, activated: str | bool | None = None) -> Sour
         raise file.error("is a reduced-3DGS model with codebooks; export a plain PLY from that trainer")
     if vertex is None:
         raise file.error("is a PLY without a vertex element, not Gaussian splats")
-    names = {name.lower().removeprefix("scalar_") for name, _, _ in vertex.properties}
+    names = {canonical_name(name) for name, _, _ in vertex.properties}
     if "packed_position" in names:
         from splatpack.formats.compressed_ply import format as compressed_ply
 
         return compressed_ply.open_source(file)
     if (faces := header.element("face")) and faces.count and "scale_0" not in names:
         raise file.error(f"is a mesh with {faces.count:,} faces, not Gaussian splats")
-    meta, absolute = parse_comments(header.comments)
     others = [element.name for element in header.elements if element is not vertex and element.count]
     notes = [f"Skipped the PLY's other elements ({', '.join(others[:8])})."] if others else []
     text = header.encoding == "ascii"
     if text and not file.read(file.size - 1, 1).isspace():
         notes.append("The last line has no line end: if the file was cut there, its last value is short.")
-    return (TableSource if text else _BinaryPly)(
+    source = (TableSource if text else _BinaryPly)(
         file,
         "ply",
         vertex.count,
         row_reader(file, header, vertex),
-        meta=meta,
-        absolute=absolute,
+        comments=header.comments,
         activated=activated,
         keep_doubles=True,
         details={"encoding": header.encoding},
         notes=tuple(notes),
     )
+    if not Counter(header.remarks) <= Counter(format_remarks(meta := source.header.meta, absolute=True)):
+        source.header = replace(source.header, meta=replace(meta, ply_lines=tuple(header.remarks)))
+    return source
 
 
 class _BinaryPly(TableSource):
@@ -84,7 +86,7 @@ def write(source: Source, output: Output) -> WriteReport:
     """
     header = source.header
     layout = _Layout(header)
-    text = format_header(format_comments(header.meta, absolute=True), [("vertex", header.count, layout.row)])
+    text = format_header(format_remarks(header.meta, absolute=True), [("vertex", header.count, layout.row)])
     size, lock = len(text) + header.count * layout.row.itemsize, threading.Lock()
     reserve_disk(output.file, size)
     output.file.write(text)

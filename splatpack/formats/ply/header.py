@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from splatpack.runtime.inputs import InputFile
-from splatpack.scene import Metadata
+from splatpack.scene import MAX_FILTER_VARIANCE, Metadata, RenderMode
 
 MAX_HEADER_BYTES = 1 << 20
 MAX_PROPERTIES = 4096
@@ -31,7 +32,9 @@ _MODE_COMMENTS = {
     "antialiased 0": "default",
     "antialiased 1": "antialiased",
 }
-_OWN_COMMENT = re.compile(r"splatpack (origin|local origin|crs|axes): (.*)")
+_OWN_COMMENT = re.compile(r"splatpack (origin|local origin|crs|axes|filter variance): (.*)")
+_REMARK = re.compile(r"[ \t]*(comment|obj_info)(?:[ \t]([\x00-\x09\x0b-\xff]*))?")
+_STRAY_BYTES = {0xDC00 + byte: byte for byte in range(128, 256)}
 
 
 @dataclass
@@ -55,8 +58,13 @@ class Element:
 class PlyHeader:
     encoding: str
     elements: list[Element]
-    comments: list[str]
+    remarks: list[str]
+    """The comment and obj_info lines, one character a byte."""
     size: int
+
+    @property
+    def comments(self) -> list[str]:
+        return [text for line in self.remarks if (text := _comment_text(line)) is not None]
 
     def element(self, name: str) -> Element | None:
         return next((element for element in self.elements if element.name == name), None)
@@ -73,11 +81,14 @@ def read_header(file: InputFile) -> PlyHeader:
     else:
         raise file.error("cut short in its header" if len(head) < limit else "has no end_header in 1 MiB")
     header = PlyHeader("", [], [], end.end())
-    for line in head[: end.start()].decode(errors="replace").split("\n")[1:]:
+    for raw in head[: end.start()].decode("latin-1").split("\n")[1:]:
+        if _REMARK.fullmatch(raw := raw.rstrip("\r")):
+            header.remarks.append(raw)
+            continue
         try:
-            _parse_line(line.strip(), header)
+            _parse_line(line := _text(raw), header)
         except (ValueError, LookupError):
-            raise file.error(f"cannot understand the header line {line.strip()[:80]!r}") from None
+            raise file.error(f"cannot understand the header line {line[:80]!r}") from None
     if not header.encoding:
         raise file.error("has no format line in its header")
     for element in header.elements:
@@ -89,15 +100,27 @@ def read_header(file: InputFile) -> PlyHeader:
     return header
 
 
+def _text(raw: str) -> str:
+    """A header line as text. PLY names no encoding: a byte that is not UTF-8 is shown as Latin-1."""
+    return raw.encode("latin-1").decode(errors="surrogateescape").translate(_STRAY_BYTES).strip()
+
+
+def _comment_text(remark: str) -> str | None:
+    match = _REMARK.fullmatch(remark)
+    return _text(match[2] or "") if match and match[1] == "comment" else None
+
+
+def _mode_of(comment: str) -> str | None:
+    return _MODE_COMMENTS.get(" ".join(comment.lower().split()))
+
+
 def _parse_line(line: str, header: PlyHeader) -> None:
     def dtype(name: str) -> np.dtype:
         return np.dtype(_BYTE_ORDERS[header.encoding] + _TYPES[name.lower()])
 
     match line.split():
-        case [] | ["obj_info", *_]:
+        case []:
             pass
-        case ["comment", *_]:
-            header.comments.append(line[len("comment") :].strip())
         case ["format", encoding, _] if encoding in _BYTE_ORDERS and not header.encoding:
             header.encoding = encoding
         case ["element", name, count] if count.isdecimal() and len(count.lstrip("0")) < 20:
@@ -110,16 +133,22 @@ def _parse_line(line: str, header: PlyHeader) -> None:
             raise ValueError(line)
 
 
-def parse_comments(comments: Iterable[str]) -> tuple[Metadata, bool]:
-    """The metadata that comments give, and whether the file's positions already include the origin."""
-    fields: dict[str, Any] = {}
+def parse_comments(comments: Iterable[str], mode: RenderMode = "default") -> tuple[Metadata, bool]:
+    """The metadata that comments give, and whether the file's positions already include the origin.
+
+    `mode` holds unless a comment names one.
+    """
+    fields: dict[str, Any] = {"mode": mode}
     plain, absolute = [], False
     for comment in comments:
         own = _OWN_COMMENT.fullmatch(comment)
-        if mode := _MODE_COMMENTS.get(" ".join(comment.lower().split())):
-            fields["mode"] = mode
-        elif own and own[1].endswith("origin") and (origin := _parse_point(own[2])):
-            fields["origin"], absolute = origin, own[1] == "local origin"
+        numbers = _parse_numbers(own[2]) if own else ()
+        if named := _mode_of(comment):
+            fields["mode"] = named
+        elif own and own[1].endswith("origin") and len(numbers) == 3:
+            fields["origin"], absolute = numbers, own[1] == "local origin"
+        elif own and own[1] == "filter variance" and numbers and 0 < numbers[0] <= MAX_FILTER_VARIANCE:
+            fields["filter_variance"] = numbers[0]
         elif own and (own[1] == "crs" or (own[1] == "axes" and re.fullmatch("[LRDUBF]{3}", own[2]))):
             fields[own[1]] = own[2]
         else:
@@ -127,12 +156,12 @@ def parse_comments(comments: Iterable[str]) -> tuple[Metadata, bool]:
     return Metadata(comments=tuple(plain), **fields), absolute
 
 
-def _parse_point(text: str) -> tuple[float, ...] | None:
+def _parse_numbers(text: str) -> tuple[float, ...]:
     try:
-        point = tuple(map(float, text.split()))
+        numbers = tuple(map(float, text.split()))
     except ValueError:
-        return None
-    return point if len(point) == 3 and all(map(math.isfinite, point)) else None
+        return ()
+    return numbers if all(map(math.isfinite, numbers)) else ()
 
 
 def format_comments(meta: Metadata, absolute: bool = False) -> list[str]:
@@ -140,6 +169,8 @@ def format_comments(meta: Metadata, absolute: bool = False) -> list[str]:
     comments = [line for comment in meta.comments for line in comment.splitlines()]
     if meta.mode != "default":
         comments.append(f"SplatRenderMode: {'mip' if meta.mode == 'antialiased' else meta.mode}")
+    if meta.filter_variance:
+        comments.append(f"splatpack filter variance: {meta.filter_variance}")
     if any(meta.origin):
         point = " ".join(repr(float(value)) for value in meta.origin)
         comments.append(f"splatpack {'local origin' if absolute else 'origin'}: {point}")
@@ -150,12 +181,34 @@ def format_comments(meta: Metadata, absolute: bool = False) -> list[str]:
     return comments
 
 
-def format_header(comments: Iterable[str], elements: Iterable[tuple[str, int, np.dtype]]) -> bytes:
-    """A little-endian header for elements given as name, count and row type."""
-    lines = ["ply", "format binary_little_endian 1.0"]
-    # Many readers stop at the first "end_header" wherever it stands.
-    lines += [f"comment {comment.replace('end_header', 'end header')}" for comment in comments]
+def format_remarks(meta: Metadata, absolute: bool = False) -> list[str]:
+    """Header lines for `meta`, one character a byte. Those of `meta.ply_lines` that still hold come first."""
+    comments = format_comments(meta, absolute)
+    unwritten, remarks = Counter(comments), []
+    for line in filter(_REMARK.fullmatch, meta.ply_lines):
+        text = _comment_text(line)
+        if text is None or _mode_of(text) == meta.mode or all(unwritten[part] for part in text.splitlines()):
+            remarks.append(line)
+            unwritten.subtract(part for part in (text or "").splitlines() if unwritten[part])
+    for comment in comments:
+        if unwritten[comment]:
+            unwritten[comment] -= 1
+            remarks.append(f"comment {comment}".encode(errors="replace").decode("latin-1"))
+    return remarks
+
+
+def format_header(remarks: Iterable[str], elements: Iterable[tuple[str, int, np.dtype]]) -> bytes:
+    """A little-endian header for `format_remarks`, and elements given as name, count and row type."""
+    lines = []
     for name, count, row in elements:
         lines.append(f"element {name} {count}")
         lines += [f"property {TYPE_NAMES[row[column].str[1:]]} {column}" for column in row.names or ()]
-    return "\n".join([*lines, "end_header\n"]).encode(errors="replace")
+    # Many readers stop at the first "end_header" wherever it stands.
+    start = [
+        "ply",
+        "format binary_little_endian 1.0",
+        *(s.replace("end_header", "end header") for s in remarks),
+    ]
+    return "\n".join([*start, ""]).encode("latin-1") + "\n".join([*lines, "end_header\n"]).encode(
+        errors="replace"
+    )
