@@ -1,7 +1,8 @@
 """The functions that `splatpack` exports. Wherever a location is taken, it is a path, a URL or a binary file.
 
-Each also takes `threads`, `memory`, `scratch` and `scheduler`, as `splatpack.resources` does. Those that read
-take the reading options, such as `activated`, and any other option of the reader in `read_options`.
+Each also takes `threads`, `memory`, `scratch` and `scheduler`, as `splatpack.resources` does; `progress`, a
+function of the fraction done; and `cancel`, an event. Those that read take the reading options, such as
+`activated`, and any other option of the reader in `read_options`.
 """
 
 from __future__ import annotations

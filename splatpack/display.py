@@ -1,4 +1,4 @@
-"""How a scene shows in Jupyter. This is a top layer, which `Splats` reaches only when asked to display."""
+"""How a scene shows in Jupyter. `Splats` reaches this through `runtime.notebook`."""
 
 from __future__ import annotations
 

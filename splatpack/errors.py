@@ -54,6 +54,10 @@ class OutputError(SplatpackError, OSError):
     """An output cannot be written, or would replace something."""
 
 
+class CancelledError(SplatpackError):
+    """The caller's `cancel` event was set. Nothing has been written."""
+
+
 def _as_keyword(flag: re.Match[str]) -> str:
     if flag["name"] is None:
         return flag[0]

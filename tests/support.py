@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -38,13 +39,18 @@ def random_splats(count, sh_degree=3, seed=0):
     )
 
 
+def is_progress(line):
+    """Whether a line of stderr is there only because the run was slow."""
+    return bool(re.match(r"Compiling|\[\d+ s", line))
+
+
 def run_cli(*arguments):
     """Run a command line in this process. Gives its exit status, stdout and stderr."""
     out, err = io.StringIO(), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err):
         status = run([str(argument) for argument in arguments])
     lines = err.getvalue().splitlines(keepends=True)
-    return status, out.getvalue(), "".join(line for line in lines if not line.startswith("Compiling"))
+    return status, out.getvalue(), "".join(line for line in lines if not is_progress(line))
 
 
 def same_splats(first, second):

@@ -1,6 +1,8 @@
-"""Imports follow the layers, and the light ones stay light."""
+"""Imports go only downwards, form no cycle, and the light ones stay light."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -17,44 +19,79 @@ LAYERS = [
     ["errors"],
     ["runtime"],
     ["codec.entropy"],
-    ["scene+arrays", "kernels"],
+    ["scene", "kernels"],
     ["source", "runtime.spill"],
     ["render", "edit", "codec"],
     ["formats", "demo"],
-    ["engine+optimize+lod+jobs+api"],
-    ["bench", "viewer", "display"],
+    ["engine"],
+    ["optimize"],
+    ["lod"],
+    ["jobs"],
+    ["api"],
+    ["bench", "viewer", "display", "jobs.demo"],
     ["cli"],
-    ["__init__", "__main__"],
+    ["__main__"],
 ]
-"""A part may import itself and the rows above it. Names joined by + are one part."""
+"""A part may import itself and the rows above it."""
 
-PLACES = {name: (n, part) for n, row in enumerate(LAYERS) for part in row for name in part.split("+")}
+NOT_YET = [
+    r"splatpack\.(lod|optimize)\S* splatpack\.jobs\S*",
+    r"splatpack\.bench\.run\.worker splatpack",
+    r"splatpack\.bench\.output\.report splatpack\.bench\.output\.plots",
+]
+
+PLACES = {part: (depth, part) for depth, row in enumerate(LAYERS) for part in row}
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+}
 
 
 def place(module):
+    """The package itself comes last, since it exports from every layer."""
     words = module.split(".")[1:]
-    return PLACES.get(".".join(words[:2])) or PLACES[words[0]]
+    return (PLACES.get(".".join(words[:2])) or PLACES[words[0]]) if words else (len(LAYERS), "")
 
 
-def imported_modules(path, package):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imports(module):
+    """The modules of ours that one imports anywhere: at its top, in a function, or in its lazy exports."""
+    path, found = MODULES[module], set()
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    text = "".join(p.read_text(encoding="utf-8") for p in (path, path.with_suffix(".pyi")) if p.exists())
+    for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+            home = resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{home}.{alias.name}" for alias in node.names if alias.name != "__version__"]
+            found |= {name if name in MODULES else home for name in names}
+    return {
+        other
+        for other in found & MODULES.keys()
+        if not any(re.fullmatch(p, f"{module} {other}") for p in NOT_YET)
+    }
 
 
-def test_imports_follow_the_layers():
-    checked, wrong = 0, []
-    for path in ROOT.rglob("*.py"):
-        module = ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
-        for other in imported_modules(path, module.rpartition(".")[0]):
-            if other.startswith("splatpack.") and other != "splatpack.__version__":
-                checked += 1
-                if place(other) != place(module) and place(other)[0] >= place(module)[0]:
-                    wrong.append(f"{module} imports {other}")
-    assert checked and not wrong, "\n".join(wrong)
+@pytest.fixture(scope="module")
+def graph():
+    return {module: imports(module) for module in MODULES}
+
+
+def test_imports_go_downwards(graph):
+    pairs = [(module, other) for module in graph for other in graph[module] if place(other) != place(module)]
+    wrong = [f"{module} imports {other}" for module, other in pairs if place(other)[0] >= place(module)[0]]
+    assert pairs and not wrong, "\n".join(wrong)
+
+
+def test_there_is_no_import_cycle(graph):
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_only_the_tables_of_formats_stages_and_commands_import_by_name():
+    late = {
+        module for module, path in MODULES.items() if "import_module(" in path.read_text(encoding="utf-8")
+    }
+    assert late == {"splatpack.formats.registry", "splatpack.codec.registry", "splatpack.cli.main"}
 
 
 def test_every_public_name_resolves():

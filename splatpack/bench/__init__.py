@@ -7,11 +7,9 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from splatpack.runtime.lazy import lazy_exports
+import lazy_loader
 
-__all__, __getattr__, __dir__ = lazy_exports(
-    __name__, {"curves": ["bd_rate"], "output.report": ["BenchReport", "Row"], "sweep": ["bench"]}
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 class _CallablePackage(ModuleType):

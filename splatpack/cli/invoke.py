@@ -18,7 +18,7 @@ import click
 from splatpack.cli.command import Command, Section, flags_of
 from splatpack.cli.console import Terminal, show_error, show_note
 from splatpack.runtime.options import Option
-from splatpack.runtime.progress import Listener, listen
+from splatpack.runtime.progress import Listener, listen, watched
 from splatpack.runtime.report import Report, format_size
 from splatpack.runtime.resources import parse_size, resources
 
@@ -51,9 +51,11 @@ def invoke(name: str, command: Command, arguments: Sequence[str]) -> int:
         show_error(f"{_explained(error, command)} See `splatpack {name} --help`.")
         return 2
     shared = keywords.pop("shared")
-    listener = Listener() if shared.quiet else Terminal()
+    terminal = Terminal()
+    listener = Listener() if shared.quiet else terminal
     with resources(shared.threads, shared.memory, shared.scratch), listen(listener):
-        report = command.callback(**keywords)
+        with watched(terminal.overall):
+            report = command.callback(**keywords)
         status = 0 if report is None else _show(report, shared)
         if wait := getattr(report, "wait", None):
             wait()

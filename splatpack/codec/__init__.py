@@ -1,18 +1,5 @@
 """The column codecs of `.spk`, as named stages that can be swapped and added to. No file I/O."""
 
-from splatpack.runtime.lazy import lazy_exports
+import lazy_loader
 
-__all__, __getattr__, __dir__ = lazy_exports(
-    __name__,
-    {
-        "columns": ["Column", "HUFFMAN", "STORED", "expect"],
-        "compose": ["Codec"],
-        "exact": ["Lossless"],
-        "orders": ["ORDERS", "Order"],
-        "packed": ["Alpha", "Chunks", "SmallestThree"],
-        "registry": ["register_stage", "stage_ids"],
-        "scalar": ["Half", "Range", "ShBands", "Step"],
-        "stage": ["Stage"],
-        "vector": ["Codebook"],
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

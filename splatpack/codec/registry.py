@@ -14,7 +14,7 @@ ENTRY_POINT_GROUP = "splatpack.stages"
 S = TypeVar("S", bound=type[Stage])
 
 _BUILT_IN = {
-    "adaptive": "splatpack.codec.adaptive:AdaptiveStage",
+    "adaptive": "splatpack.codec.adaptive.stage:AdaptiveStage",
     "alpha": "splatpack.codec.packed:Alpha",
     "chunks": "splatpack.codec.packed:Chunks",
     "codebook": "splatpack.codec.vector:Codebook",

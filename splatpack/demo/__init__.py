@@ -1,5 +1,5 @@
 """A generated scene that stands in for a capture: a still life, with cameras that circle it."""
 
-from splatpack.runtime.lazy import lazy_exports
+import lazy_loader
 
-__all__, __getattr__, __dir__ = lazy_exports(__name__, {"generate": ["demo_cameras", "demo_scene"]})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
-import splatpack
+from splatpack import __version__
 from splatpack.engine.store import FolderStore
 from splatpack.errors import OptionError, OutputError, SplatpackError
 from splatpack.runtime.progress import note
@@ -51,7 +51,7 @@ class Cluster:
         store.put(saved, function)
         for name, item in items.items():
             store.put(f"{name} item", item)
-        work = functools.partial(_work, splatpack.__version__, store, saved)
+        work = functools.partial(_work, __version__, store, saved)
         futures = self._client.map(work, list(items), key="splatpack", pure=False)
         try:
             for name, future in zip(items, futures, strict=True):
@@ -82,10 +82,8 @@ def _load(store: FolderStore, name: str) -> Any:
 
 
 def _work(version: str, store: FolderStore, saved: str, name: str) -> None:
-    if version != splatpack.__version__:
-        raise OptionError(
-            f"a Dask worker has splatpack {splatpack.__version__}, but the client has {version}"
-        )
+    if version != __version__:
+        raise OptionError(f"a Dask worker has splatpack {__version__}, but the client has {version}")
     if saved not in store:
         raise OutputError(f"{store.folder}: a Dask worker cannot see it; put --scratch on shared storage")
     with resources(threads=1):

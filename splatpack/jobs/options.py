@@ -14,6 +14,7 @@ from splatpack.errors import OptionError, UnknownOptionError
 from splatpack.formats.registry import Format, all_formats, get_format, split_ending
 from splatpack.runtime.locations import file_name
 from splatpack.runtime.options import Option, nearest
+from splatpack.runtime.progress import Event, watched
 from splatpack.runtime.resources import resources
 
 P = ParamSpec("P")
@@ -78,6 +79,8 @@ class Shared(TypedDict, total=False):
     memory: int | str | None
     scratch: str | os.PathLike[str] | None
     scheduler: Any
+    progress: Callable[[float], object] | None
+    cancel: Event | None
     input_format: str | None
     activated: str | bool | None
     input_axes: str | None
@@ -116,9 +119,9 @@ def writer_keywords(format: Format, output: Any, options: dict[str, Any]) -> dic
 def public(others: Literal["reader", "writer"] | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Decorator for a function of the Python API.
 
-    It applies the keywords of `resources`, and gathers the reading options into `read_options` if the
-    function has that parameter. `others` says who gets the keywords that are left: the input's reader,
-    through `read_options`; the output's writer, through the function's `**options`; or nobody.
+    It applies the keywords of `resources` and of `watched`, and gathers the reading options into
+    `read_options` if the function has that parameter. `others` says who gets the keywords that are left:
+    the input's reader, through `read_options`; the output's writer, through `**options`; or nobody.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -128,6 +131,7 @@ def public(others: Literal["reader", "writer"] | None = None) -> Callable[[Calla
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> R:
             limits = {name: keywords.pop(name) for name in _LIMITS if name in keywords}
+            watching = {name: keywords.pop(name) for name in _WATCHING if name in keywords}
             rest = {name: keywords.pop(name) for name in list(keywords) if name not in own}
             unknown = set(rest)
             if rest:
@@ -143,7 +147,7 @@ def public(others: Literal["reader", "writer"] | None = None) -> Callable[[Calla
                     raise _unknown_keyword(function.__name__, next(iter(rest)), own)
                 keywords |= writer_keywords(format, output, rest) if format else rest
             try:
-                with resources(**limits):
+                with resources(**limits), watched(**watching):
                     return function(*arguments, **keywords)
             except UnknownOptionError as error:
                 if error.name in unknown - _format_keywords():
@@ -156,6 +160,7 @@ def public(others: Literal["reader", "writer"] | None = None) -> Callable[[Calla
 
 
 _LIMITS = tuple(inspect.signature(resources).parameters)
+_WATCHING = tuple(inspect.signature(watched).parameters)
 _MISTAKEN = {name: f"edits=Edits({name}=...)" for name in Edits.__dataclass_fields__} | {"overwrite": "force"}
 """Keywords that people expect, and what to write instead."""
 
@@ -179,7 +184,7 @@ def _format_keywords() -> set[str]:
 
 
 def _unknown_keyword(function: str, name: str, own: list[str]) -> OptionError:
-    real = [*own, *_LIMITS, *(reading_options() if "read_options" in own else ())]
+    real = [*own, *_LIMITS, *_WATCHING, *(reading_options() if "read_options" in own else ())]
     meant = {word: hint for word, hint in _MISTAKEN.items() if hint.partition("=")[0] in own}
     meant |= {word: word for word in real}
     close = nearest(name, meant, cutoff=0.6)

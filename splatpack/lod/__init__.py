@@ -1,5 +1,5 @@
 """Levels of detail: the tree of merged splats, and choosing what to draw of it."""
 
-from splatpack.runtime.lazy import lazy_exports
+import lazy_loader
 
-__all__, __getattr__, __dir__ = lazy_exports(__name__, {"hierarchy": ["Cut", "Hierarchy"]})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

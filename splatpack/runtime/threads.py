@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
+from splatpack.runtime.progress import check_cancelled
 from splatpack.runtime.resources import thread_count
 
 T = TypeVar("T")
@@ -38,7 +39,9 @@ def imap(function: Callable[[T], R], items: Iterable[T], ahead: int | None = Non
     """`map` on the pool, in order, with at most `ahead` results in flight (default: two a thread)."""
     threads = available_threads()
     if threads == 1 or ahead == 1:
-        yield from map(function, items)
+        for item in items:
+            check_cancelled()
+            yield function(item)
         return
     yield from run_in_order(_pool(os.getpid(), threads), function, items, ahead or 2 * threads)
 
@@ -48,10 +51,12 @@ def run_in_order(pool: Executor, function: Callable[[T], R], items: Iterable[T],
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
+            check_cancelled()
             pending.append(pool.submit(contextvars.copy_context().run, function, item))
             if len(pending) >= ahead:
                 yield pending.popleft().result()
         while pending:
+            check_cancelled()
             yield pending.popleft().result()
     finally:
         # No task may outlive its caller, whose files and arrays it uses.

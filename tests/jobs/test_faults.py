@@ -13,7 +13,7 @@ import splatpack
 from splatpack.engine import job as job_module
 from splatpack.engine.store import FolderStore
 from tests.jobs.small_regions import write_input
-from tests.support import files_in, random_splats, run_cli, same_splats
+from tests.support import files_in, is_progress, random_splats, run_cli, same_splats
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
@@ -52,7 +52,7 @@ def run_with(fault, *arguments, long=True):
     """The program in a process of its own, which meets a signal midway, or a disk of so many bytes."""
     command = [sys.executable, "-c", PROGRAM, int(fault), 0 if long else 10**9, *arguments]
     done = subprocess.run(map(str, command), cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    return done.returncode, [line for line in done.stderr.splitlines() if not line.startswith("Compiling")]
+    return done.returncode, [line for line in done.stderr.splitlines() if not is_progress(line)]
 
 
 def flags(options):

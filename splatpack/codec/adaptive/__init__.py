@@ -2,7 +2,3 @@
 
 `docs/spk-adaptive.md` specifies it. One routine, `walk`, describes a block for encoding and decoding.
 """
-
-from splatpack.runtime.lazy import lazy_exports
-
-__all__, __getattr__, __dir__ = lazy_exports(__name__, {"stage": ["AdaptiveStage"]})

@@ -1,0 +1,34 @@
+from .api import compress as compress
+from .api import convert as convert
+from .api import decompress as decompress
+from .api import info as info
+from .api import open as open
+from .api import read as read
+from .api import write as write
+from .bench.sweep import bench as bench
+from .codec.compose import Codec as Codec
+from .demo.generate import demo_cameras as demo_cameras
+from .demo.generate import demo_scene as demo_scene
+from .edit.settings import Edits as Edits
+from .errors import CancelledError as CancelledError
+from .errors import FormatError as FormatError
+from .errors import LimitError as LimitError
+from .errors import OptionError as OptionError
+from .errors import OutputError as OutputError
+from .errors import SplatpackError as SplatpackError
+from .formats.spk.verify import verify as verify
+from .jobs.compare import compare as compare
+from .jobs.decimate import decimate as decimate
+from .jobs.pictures import draw as draw
+from .lod.hierarchy import Hierarchy as Hierarchy
+from .optimize.importance.measure import importance as importance
+from .optimize.views.plan import generate_views as generate_views
+from .render.camera import Camera as Camera
+from .render.camera_files import load_cameras as load_cameras
+from .render.renderer import Renderer as Renderer
+from .runtime.resources import resources as resources
+from .scene import Metadata as Metadata
+from .scene import Splats as Splats
+from .viewer.api import view as view
+
+__version__: str

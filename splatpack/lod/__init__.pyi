@@ -1,0 +1,2 @@
+from .hierarchy import Cut as Cut
+from .hierarchy import Hierarchy as Hierarchy

@@ -1,0 +1,14 @@
+from .camera import Camera as Camera
+from .camera_files import load_cameras as load_cameras
+from .camera_files import save_cameras as save_cameras
+from .frame import Frame as Frame
+from .frame import Gradients as Gradients
+from .images import encode_image as encode_image
+from .images import read_photo as read_photo
+from .matching import AttributeErrors as AttributeErrors
+from .matching import attribute_errors as attribute_errors
+from .metrics import mse as mse
+from .metrics import psnr as psnr
+from .metrics import ssim as ssim
+from .perceptual import Lpips as Lpips
+from .renderer import Renderer as Renderer
