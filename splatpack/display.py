@@ -6,10 +6,9 @@ import html
 
 import numpy as np
 
-from splatpack.jobs.excerpt import subject_of
-from splatpack.optimize.views.framing import find_orbit
+from splatpack.jobs.opening import opening_orbit
 from splatpack.render.images import encode_image
-from splatpack.render.renderer import Renderer
+from splatpack.render.streaming import render_source
 from splatpack.runtime.report import Table, data_url
 from splatpack.scene import ATTRIBUTES, Splats
 from splatpack.source import MemorySource
@@ -19,7 +18,7 @@ _SAMPLE_ROWS = 1 << 14
 
 
 def scene_html(scene: Splats) -> str:
-    """A heading, a picture of the scene (of its middle, if it is large), and its attributes' ranges."""
+    """A heading, a picture of the scene, and its attributes' ranges."""
     heading = f"<p><b>{html.escape(repr(scene).strip('<>'))}</b></p>"
     if not len(scene):
         return heading
@@ -39,7 +38,7 @@ def _percentiles(values: np.ndarray) -> list[str]:
 
 
 def _picture(scene: Splats) -> str:
-    renderer = Renderer(subject_of(MemorySource(scene)))
-    image = renderer.render(find_orbit(renderer).camera(size=_PICTURE_SIZE))
-    url = data_url(encode_image(image, "jpeg"), "image/jpeg")
+    source = MemorySource(scene)
+    (canvas,) = render_source(source, [opening_orbit(source).camera(_PICTURE_SIZE)], 0)
+    url = data_url(encode_image(canvas.image, "jpeg"), "image/jpeg")
     return f'<img alt="The scene" width="{_PICTURE_SIZE[0]}" src="{url}">'

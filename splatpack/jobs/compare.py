@@ -13,6 +13,7 @@ import numpy as np
 from splatpack.errors import OptionError
 from splatpack.jobs.comparison import Comparison, Evaluation, PhotoScore, PhotoScores, Score
 from splatpack.jobs.excerpt import Excerpt, held_if_small
+from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
 from splatpack.jobs.options import CAMERAS, Background, Force, Shared, public
 from splatpack.jobs.photos import Photo, load_dataset, match_photos
 from splatpack.jobs.scenes import Scene, as_sources
@@ -37,6 +38,7 @@ _VIEW_SEED = 1000
 """Not a seed that the encoder optimises or checks with."""
 _MATCHED_SPLATS = 1 << 15
 _CUBES = 4
+_CHOSEN_SIZE = (640, 480)
 LEAST_COVERAGE = 1e-3
 
 
@@ -53,6 +55,9 @@ def compare(
     views: Annotated[
         int | None, Option("N", "How many views. Default: every camera, or 24 generated ones.")
     ] = None,
+    eye: Eye = None,
+    target: Target = None,
+    up: Up = None,
     width: Annotated[int | None, Option("PIXELS", "Render at this width.")] = None,
     background: Background = None,
     lpips: Annotated[
@@ -73,8 +78,11 @@ def compare(
     Both scenes are scored against them; with no `b`, the result is the `Evaluation` of `a` alone.
     `views` sets how many views to generate, or to pick evenly from the cameras. `width` and `background`
     override the cameras' own. `lpips` is True or the path of VGG-16's weights. `images` is a folder for
-    side-by-side and error images.
+    side-by-side and error images. `eye`, `target` and `up` choose one view, as for `draw`.
     """
+    asked = None if eye is None and target is None and up is None else Viewpoint(eye, target, up)
+    if asked and not (cameras is None and photos is None and views is None):
+        raise OptionError("--eye, --target and --up choose one view, and take no cameras, photos or views")
     if views is not None and views < 1:
         raise OptionError(f"views must be at least 1, not {views}")
     if b is None and photos is None:
@@ -84,6 +92,8 @@ def compare(
     tally = _Tally(Lpips(None if lpips is True else lpips) if lpips else None, force)
     with as_sources([a] if b is None else [a, b], read_options) as opened:
         sources = [held_if_small(source) for source in opened]
+        if asked:
+            given = [_Shot(opening_orbit(sources[0], None, asked).camera(_CHOSEN_SIZE))]
         near, generated, attributes = _survey(sources, 0 if given else views or GENERATED_VIEWS)
         shots = _finished(given or [_Shot(camera) for camera in generated], width, background, images, force)
         with progress.task("Comparing", len(shots)) as advance:
@@ -92,7 +102,8 @@ def compare(
                 advance(1)
         names, counts = [source.name for source in opened], [source.header.count for source in sources]
         if given and counts[0] and tally.coverage < LEAST_COVERAGE:
-            raise OptionError(f"{names[0]}: the cameras see none of it; are they from another scene?")
+            cause = "the cameras see none of it; are they from another scene?"
+            raise OptionError(f"{names[0]}: {'that view shows none of it' if asked else cause}")
         notes += [f"{source.name}: {text}" for source in opened for text in source.header.notes]
     photo_scores = tally.photo_scores()
     if b is None and photo_scores:

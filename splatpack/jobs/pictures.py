@@ -13,7 +13,8 @@ import numpy as np
 
 from splatpack.errors import LimitError, OptionError
 from splatpack.jobs.excerpt import held_if_small, subject_of
-from splatpack.jobs.options import CAMERAS, UP, Background, Force, Shared, public
+from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
+from splatpack.jobs.options import CAMERAS, Background, Force, Shared, public
 from splatpack.jobs.scenes import Scene, as_source
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
@@ -26,7 +27,6 @@ from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.report import Report, Table, format_size
 from splatpack.runtime.resources import working_memory
-from splatpack.scene import Splats
 from splatpack.source import Source
 
 _FORMATS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
@@ -53,18 +53,29 @@ class Framing:
     azimuth: Annotated[float, Option("DEGREES", "Walk this far round the subject.")] = 0.0
     elevation: Annotated[float | None, Option("DEGREES", "Look down from this far above the horizon.")] = None
     zoom: Annotated[float, Option("FACTOR", "Stand this many times nearer.")] = 1.0
-    up: Annotated[tuple[float, ...] | None, UP] = None
+    up: Up = None
     sweep: Annotated[
         float | None, Option("DEGREES", "A turntable's arc. Default: 360, or the part that was captured.")
     ] = None
+    eye: Eye = None
+    target: Target = None
 
     def __post_init__(self) -> None:
         if not (0 < self.zoom < math.inf and math.isfinite(self.azimuth) and abs(self.elevation or 0) <= 90):
             raise OptionError("zoom must be positive, azimuth finite, and elevation between -90 and 90")
         if self.sweep is not None and not 0 < self.sweep <= 360:
             raise OptionError(f"sweep must be above 0 and at most 360 degrees, not {self.sweep}")
-        if self.up is not None and not (len(self.up) == 3 and 0 < math.hypot(*self.up) < math.inf):
-            raise OptionError("up must be a direction: three finite numbers, not all zero")
+        _ = self.viewpoint
+
+    @property
+    def viewpoint(self) -> Viewpoint:
+        return Viewpoint(self.eye, self.target, self.up)
+
+    @property
+    def moves(self) -> bool:
+        """Whether it changes more than the picture's size."""
+        optional = self.elevation, self.up, self.sweep, self.eye, self.target
+        return any(value is not None for value in optional) or (self.azimuth, self.zoom) != (0, 1)
 
 
 @dataclass(frozen=True)
@@ -74,11 +85,15 @@ class PictureReport(Report):
     height: int
     frames: int
     size: int
+    view: dict[str, Any]
+    """The `eye`, `target`, `up` and `fov` of the first frame, as in the viewer's address."""
     notes: tuple[str, ...] = ()
 
     def tables(self) -> list[Table]:
         kind = f"{self.frames} frames of " * (self.frames > 1)
-        return [Table([(self.output, f"{kind}{self.width}x{self.height}, {format_size(self.size)}")])]
+        picture = f"{kind}{self.width}x{self.height}, {format_size(self.size)}"
+        view = " ".join(f"--{name} {','.join(map(str, self.view[name]))}" for name in ("eye", "target"))
+        return [Table([(self.output, picture), ("view", view)])]
 
 
 @public()
@@ -101,7 +116,7 @@ def draw(
     """Write a PNG or JPEG picture, or a WebP turntable of `frames` frames.
 
     A picture is taken from the camera `view`, by name or number. A turntable, or a picture with no cameras
-    or with a `framing` that moves it, circles what the cameras look at or what seems to be the subject.
+    or with a `framing` that moves it, starts from the opening view, or from the framing's `eye` and `target`.
     """
     name, framing = locations.file_name(output), framing or Framing()
     ending = posixpath.splitext(name)[1].lower()
@@ -110,19 +125,15 @@ def draw(
     if transparent and (format == "jpeg" or background is not None):
         raise OptionError(f"{name}: a transparent picture is a .png or .webp, and has no background")
     given = None if cameras is None else as_cameras(cameras)
-    moved = frames > 1 or framing != Framing(framing.size)
+    moved = frames > 1 or framing.moves
     if view is not None and (given is None or moved):
         raise OptionError("--view picks one of --cameras as it is, for a still picture")
     with as_source(scene, **read_options or {}) as opened, Output(output, force, [opened.name]) as written:
         source = held_if_small(opened)
-        subject = subject_of(source)
         if given and not moved:
-            path = [_pick(given, view)]
-            path = [_reframed(path[0], *framing.size)] if framing.size else path
+            path, pose = _given_path(source, _pick(given, view), framing)
         else:
-            path = _orbit_path(subject, given, framing, frames)
-        near = default_near(subject.positions)
-        del subject
+            path, pose = _orbit_path(source, given, framing, frames)
         if transparent or background is not None:
             path = [camera.replace(background=0 if transparent else background) for camera in path]
         width, height = path[0].width, path[0].height
@@ -132,13 +143,15 @@ def draw(
             raise LimitError(
                 f"{name}: {frames} frames of {width}x{height} are too much for WebP or for --memory"
             )
-        pictures = _pictures(source, path, near, transparent)
+        pictures = _pictures(source, path, transparent)
         if frames > 1:
             write_animation(written.file, pictures, max(10, frames / _TURN_SECONDS))
         else:
             (picture,) = pictures
             written.file.write(encode_image(picture, format))
-        return PictureReport(written.name, width, height, frames, written.file.tell(), opened.header.notes)
+        return PictureReport(
+            written.name, width, height, frames, written.file.tell(), pose, opened.header.notes
+        )
 
 
 def _frame_count(name: str, format: str, frames: int | None, view: object) -> int:
@@ -160,24 +173,30 @@ def _pick(cameras: list[Camera], view: str | int | None) -> Camera:
     raise OptionError(f"no camera is named {view!r}; they are numbered from 0 to {len(cameras) - 1}")
 
 
-def _reframed(camera: Camera, width: int, height: int | None) -> Camera:
-    """Another shape shows more or less above and below; it does not stretch the picture."""
-    camera = camera.resized(width)
-    return camera.replace(height=height or camera.height)
+def _given_path(source: Source, camera: Camera, framing: Framing) -> tuple[list[Camera], dict[str, Any]]:
+    from splatpack.optimize.framing.orbit import pose_of
+
+    if framing.size:  # Another shape shows more or less above and below; it does not stretch the picture.
+        camera = camera.resized(framing.size[0])
+        camera = camera.replace(height=framing.size[1] or camera.height)
+    if camera.near is None:
+        camera = camera.replace(near=default_near(subject_of(source).positions))
+    return [camera], pose_of(camera)
 
 
-def _orbit_path(subject: Splats, given: list[Camera] | None, framing: Framing, frames: int) -> list[Camera]:
-    from splatpack.optimize.views.framing import find_orbit
-
+def _orbit_path(
+    source: Source, given: list[Camera] | None, framing: Framing, frames: int
+) -> tuple[list[Camera], dict[str, Any]]:
     width, height = framing.size or (_STILL_SIZE if frames == 1 else _TURNTABLE_SIZE)
-    size, orbit = (width, height or max(1, width * 3 // 4)), find_orbit(subject, given, framing.up)
-    turns = framing.azimuth + orbit.azimuths(frames, framing.sweep)
-    return [orbit.camera(turn, framing.elevation, framing.zoom, size) for turn in turns]
+    size = width, height or max(1, width * 3 // 4)
+    orbit = opening_orbit(source, given, framing.viewpoint)
+    orbit = orbit.moved(framing.azimuth, framing.elevation, framing.zoom)
+    return [orbit.moved(turn).camera(size) for turn in orbit.azimuths(frames, framing.sweep)], orbit.pose()
 
 
-def _pictures(source: Source, cameras: list[Camera], near: float, transparent: bool) -> Iterator[np.ndarray]:
+def _pictures(source: Source, cameras: list[Camera], transparent: bool) -> Iterator[np.ndarray]:
     with progress.task("Rendering", len(cameras)) as advance:
-        for canvas in render_source(source, cameras, near):
+        for canvas in render_source(source, cameras, 0):
             picture = canvas.image
             if transparent:
                 alpha = 1 - canvas.transmittance[..., None]

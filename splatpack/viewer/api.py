@@ -6,7 +6,7 @@ import html
 import os
 import threading
 import webbrowser
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,15 +14,15 @@ from typing import Annotated, Any, Unpack
 
 from splatpack.errors import OptionError
 from splatpack.jobs.arguments import cameras_in, loaded_cameras
-from splatpack.jobs.options import CAMERAS, UP, Force, Shared, public
-from splatpack.jobs.pictures import Framing
+from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
+from splatpack.jobs.options import CAMERAS, Force, Shared, public
 from splatpack.jobs.scenes import Scene
 from splatpack.render.camera_files import Cameras
 from splatpack.runtime.locations import join
 from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output, check_output
 from splatpack.runtime.report import Report, Table, format_size
-from splatpack.viewer.scenes import Shown, input_files, opening_pose, prepare
+from splatpack.viewer.scenes import Shown, input_files, prepare
 from splatpack.viewer.server import Content, Server, pieces_of, size_of
 from splatpack.viewer.site import PAGE, library_files, site_files
 
@@ -94,7 +94,9 @@ def view(
         Option("DIR", "A local npm install of the page's libraries, for use offline. Default: a public CDN."),
     ] = None,
     cameras: Annotated[Cameras | None, CAMERAS] = None,
-    up: Annotated[Sequence[float] | None, UP] = None,
+    up: Up = None,
+    eye: Eye = None,
+    target: Target = None,
     budget: Annotated[
         int | None,
         Option(
@@ -110,14 +112,14 @@ def view(
     """Serve a page that shows a scene, or two in a split view, on loopback. Returns at once.
 
     With `export`, write the page and the scenes to that folder as a static site instead. `assets` is a local
-    npm install of the page's libraries, for use offline. `cameras` and `up` guide the opening view. `budget`
-    is the most splats to draw of a scene. `port` 0 takes any free one; `browser` opens the page.
+    npm install of the page's libraries, for use offline. `cameras`, `up`, `eye` and `target` set the opening
+    view. `budget` caps the splats drawn of a scene. `port` 0 takes any free one; `browser` opens the page.
     """
     if budget is not None and budget < 1:
         raise OptionError(f"--budget must be at least 1 splat, not {budget}")
     if export is not None and port:
         raise OptionError("--export starts no server, and so takes no --port")
-    up = Framing(up=None if up is None else tuple(up)).up
+    asked = Viewpoint(eye, target, up)
     page = None if export is None else join(os.fspath(export), PAGE)
     if page:
         check_output(page, force)
@@ -128,7 +130,7 @@ def view(
         if server:
             stack.callback(server.close)
         shown = prepare([scene] if other is None else [scene, other], stack, read_options)
-        files = site_files(shown, opening_pose(shown[0].source, poses, up), libraries, budget)
+        files = site_files(shown, opening_orbit(shown[0].source, poses, asked).pose(), libraries, budget)
         notes = [note for each in shown for note in each.source.header.notes]
         if server is None:
             return _export(str(page), files, shown, notes, force)

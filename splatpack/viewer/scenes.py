@@ -13,15 +13,10 @@ from splatpack.codec.compose import Codec
 from splatpack.formats.registry import files_of
 from splatpack.formats.spk.reader import SpkSource
 from splatpack.jobs.convert import convert_input
-from splatpack.jobs.excerpt import WHOLE_SPLATS, held_if_small, subject_of
 from splatpack.jobs.scenes import Input, Scene, as_sources
-from splatpack.lod.hierarchy import Hierarchy
-from splatpack.optimize.views.framing import FIELD_OF_VIEW, find_orbit
-from splatpack.render.camera import Camera
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import file_name
 from splatpack.runtime.scratch import scratch_file
-from splatpack.scene import Splats
 from splatpack.source import Source
 
 STAGES = frozenset(
@@ -38,6 +33,11 @@ class Shown:
     file: InputFile
     """The scene's own file if the page can decode that, and otherwise a copy in scratch space."""
     is_copy: bool
+
+    @property
+    def size(self) -> int | None:
+        """Bytes of the scene's own files; None if it has none."""
+        return sum(files_of(self.source).values()) or None
 
 
 def prepare(
@@ -72,18 +72,3 @@ def _names(scenes: Sequence[Scene]) -> list[str]:
 
 def input_files(scenes: Sequence[Shown]) -> list[str]:
     return [name for scene in scenes for name in files_of(scene.source)]
-
-
-def opening_pose(source: Source, cameras: Sequence[Camera] | None, up: Any) -> dict[str, Any]:
-    """The view that `splatpack render` takes, as the page's `{eye, target, up, fov}`."""
-    orbit = find_orbit(_subject(source), cameras, up)
-    points = {"eye": orbit.camera().position, "target": orbit.target, "up": orbit.up}
-    return {name: point.tolist() for name, point in points.items()} | {"fov": FIELD_OF_VIEW}
-
-
-def _subject(source: Source) -> Splats:
-    if isinstance(source, SpkSource) and source.header.details["lod"] and source.header.count > WHOLE_SPLATS:
-        with Hierarchy(source.file.stream()) as tree:
-            root, *finer = tree.levels
-            return tree.read([root, *(level for level in finer if level.count <= WHOLE_SPLATS)][-1])
-    return subject_of(held_if_small(source))

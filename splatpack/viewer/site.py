@@ -33,7 +33,10 @@ def site_files(
     """Every file of the site, by its name there."""
     placed = dict(zip(("scene.spk", "other.spk"), scenes, strict=False))
     settings = {
-        "scenes": [{"name": scene.name, "url": url} for url, scene in placed.items()],
+        "scenes": [
+            {"name": scene.name, "url": url, "size": scene.size, "isCopy": scene.is_copy}
+            for url, scene in placed.items()
+        ],
         "pose": pose,
         "budget": budget,
         "libraries": {

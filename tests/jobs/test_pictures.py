@@ -1,15 +1,16 @@
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.spatial.transform import Rotation
 
 import splatpack
 from splatpack.cli.main import run
-from splatpack.optimize.views.framing import find_orbit
+from splatpack.jobs.pictures import Framing
 from splatpack.render import Camera, Renderer, save_cameras
 from splatpack.render.images import to_bytes
+from splatpack.scene import Metadata
 from tests.render.reference import CAMERA, visible_splats
-from tests.support import random_splats
 
 SCENE = visible_splats(800, 1)
 
@@ -55,6 +56,9 @@ def test_a_turntable_keeps_an_object_in_the_frame(folder):
         ("out.png --size 9000 --memory 1GB", "memory"),
         ("out.png --background 255,0,0", "not a colour"),
         ("out.png --up 0,0,0", "direction"),
+        ("out.png --eye 1,2", "--eye"),
+        ("out.png --target nan,0,0", "--target"),
+        ("out.png --eye 1,2,3 --target 1,2,3", "different points"),
         ("out.png --view 0", "--cameras"),
         ("out.png --cameras . --view 2", "from 0 to 1"),
     ],
@@ -65,29 +69,42 @@ def test_bad_options_write_nothing(folder, tmp_path, capsys, arguments, cause):
     assert len(list(tmp_path.iterdir())) == 2
 
 
-@pytest.mark.parametrize("count", [0, 1, 300])
-def test_degenerate_scenes_have_an_orbit(count):
-    scene = random_splats(count).replace(positions=np.ones((count, 3)))
-    image = Renderer(scene).render(find_orbit(scene).camera(size=(20, 30)))
-    assert image.any() == (count > 0)
+def test_the_reported_view_reopens_the_same_picture(folder, capsys):
+    assert run(["render", "scene.ply", "first.png", "--size", "80x60", "--azimuth", "40", "--json"]) == 0
+    view = json.loads(capsys.readouterr().out)["view"]
+    eye, target = (",".join(map(str, view[name])) for name in ("eye", "target"))
+    assert run(f"render scene.ply second.png --size 80x60 --eye {eye} --target {target}".split()) == 0
+    first, second = (np.asarray(Image.open(name), int) for name in ("first.png", "second.png"))
+    assert first.any() and abs(first - second).mean() < 0.2
 
 
-def test_up_follows_a_tilted_floor():
-    scene, tilt = random_splats(4000, 0), Rotation.from_euler("x", 25, degrees=True)
-    scene.positions[:3000] = tilt.apply(scene.positions[:3000] * [3, 0, 3] + [0, 1, 0])
-    scene.log_scales[:3000], scene.rotations[:3000] = (-2.5, -6, -2.5), np.roll(tilt.as_quat(), 1)
-    np.testing.assert_allclose(find_orbit(scene).up, tilt.apply([0, -1, 0]), atol=0.02)
-
-
-def test_cameras_give_the_subject_up_and_the_arc_that_was_captured():
-    scene, target = random_splats(2000, 0), np.array([0.5, 0.2, 0])
-    scene.positions[:] *= 3
-    eyes = [np.add(target, [np.cos(angle), np.sin(angle), 0.4]) for angle in np.linspace(-0.8, 0.8, 21)]
-    orbit = find_orbit(scene, [Camera.look_at(eye, target, up=(0, 0, 1)) for eye in eyes])
-    np.testing.assert_allclose(
-        [orbit.up, orbit.front, orbit.target], [[0, 0, 1], [1, 0, 0], target], atol=0.15
+@pytest.mark.parametrize("unit", [1e-5, 1, 1e5])
+def test_eye_and_target_give_that_camera_at_any_scale(folder, unit):
+    origin, eye, target = np.array([4e3, 0, -7]) * unit, np.array([0.02, -0.01, -0.05]), np.zeros(3)
+    scene = SCENE.replace(
+        positions=(SCENE.positions - SCENE.positions[0]) * 0.02, log_scales=SCENE.log_scales - 4
     )
-    assert 40 < np.ptp(orbit.azimuths(16)) < 92
+    camera = Camera.look_at(eye, target, size=(80, 60), near=np.linalg.norm(eye) / 25)
+    moved = scene.replace(
+        positions=scene.positions * unit,
+        log_scales=scene.log_scales + np.log(unit),
+        meta=Metadata(origin=tuple(origin)),
+    )
+    view = {"eye": origin + eye * unit, "target": origin + target * unit, "up": (0, -1, 0)}
+    splatpack.draw(moved, "out.png", framing=Framing((80, 60), **view))
+    expected = to_bytes(Renderer(scene).render(camera))
+    assert expected.any() and abs(np.asarray(Image.open("out.png"), int) - expected).mean() < 0.2
+
+    dimmed = [each.replace(sh_dc=each.sh_dc - 0.1) for each in (moved, scene)]
+    compared = splatpack.compare(moved, dimmed[0], width=80, **view)
+    assert compared.psnr == pytest.approx(splatpack.compare(scene, dimmed[1], [camera]).psnr, abs=0.05)
+
+
+def test_a_given_camera_is_reported_as_a_view(folder):
+    view = splatpack.draw(SCENE, "out.png", CAMERA).view
+    np.testing.assert_allclose(view["eye"], CAMERA.position, atol=1e-3)
+    ahead = np.subtract(view["target"], view["eye"])
+    np.testing.assert_allclose(ahead / np.linalg.norm(ahead), CAMERA.forward, atol=1e-3)
 
 
 def test_the_background_may_be_an_array(folder):

@@ -65,7 +65,7 @@ def still_life(browser, assets):
 @pytest.fixture
 def tab(still_life):
     """One tab for many tests, as the engine takes seconds to start."""
-    still_life.run("(v.reset(), v.configure({background: 0}), v.isFlying = false)")
+    still_life.run("(v.reset(), v.configure({background: 0, mode: 'orbit'}))")
     yield still_life.settle()
     assert not still_life.faults
 
@@ -314,7 +314,7 @@ def test_a_host_that_ignores_range_still_works(new_tab, serve, tree_file, monkey
     monkeypatch.setattr("splatpack.viewer.server._asked_span", lambda header, size: None)
     tab = new_tab().open(serve(tree_file) + "#detail=0")
     assert tab.likeness(splatpack.read(tree_file)) > 36
-    assert len(tab.ranges) == 1 and "ignores Range" in tab.page.inner_text(".remark")
+    assert len(tab.ranges) == 1 and tab.page.is_hidden(".remark")
 
 
 def test_a_changed_library_is_not_run(new_tab, host, assets, tmp_path):

@@ -134,9 +134,9 @@ def test_the_opening_view_is_that_of_render_and_takes_up(spk, tmp_path):
 
 
 def test_a_large_tree_is_framed_from_a_coarse_level(tree_file, monkeypatch):
-    monkeypatch.setattr("splatpack.viewer.scenes.WHOLE_SPLATS", 10_000)
-    monkeypatch.setattr("splatpack.viewer.scenes.subject_of", None)
-    with splatpack.view(tree_file) as viewer:
+    monkeypatch.setattr("splatpack.jobs.opening._MOST_LEVEL_SPLATS", 10_000)
+    monkeypatch.setattr("splatpack.formats.spk.reader.SpkSource.parts", None)
+    with splatpack.view(tree_file, up=(0, -1, 0)) as viewer:
         target = settings_in(get(viewer.url)[1])["pose"]["target"]
         assert get(viewer.url, "scene.spk")[1] == tree_file.read_bytes()
     assert (SCENE.positions.min(0) < target).all() and (target < SCENE.positions.max(0)).all()

@@ -2,20 +2,27 @@
 
 import { length, subtract } from "./vectors.js";
 
-/** `{pose, options}`. The pose is null, and an option its default, if absent or unusable. */
-export function parseAddress(hash, defaults) {
+/** The options that are words. The rest are numbers. */
+const WORDS = { layout: ["split", "beside", "difference"], mode: ["orbit", "fly"] };
+
+/** `{pose, options}`. What is absent or unusable comes from `home` and `defaults`. */
+export function parseAddress(hash, home, defaults) {
   const given = new URLSearchParams(hash.slice(1));
   const numbers = (name, count) => {
     const values = given.get(name)?.split(",").map(parseFloat);
     return values?.length === count && values.every(Number.isFinite) ? values : null;
   };
   const options = { ...defaults };
-  for (const name in defaults) if (numbers(name, 1)?.[0] >= 0) [options[name]] = numbers(name, 1);
+  for (const name in defaults) {
+    if (WORDS[name]?.includes(given.get(name))) options[name] = given.get(name);
+    else if (!WORDS[name] && numbers(name, 1)?.[0] >= 0) [options[name]] = numbers(name, 1);
+  }
 
-  const [eye, target, up] = ["eye", "target", "up"].map((name) => numbers(name, 3));
-  const [fov] = numbers("fov", 1) ?? [50];
-  const isPose = eye && target && up && length(subtract(eye, target)) > 0 && length(up) > 0;
-  return { pose: isPose && fov > 0 && fov < 180 ? { eye, target, up, fov } : null, options };
+  const [eye, target, up] = ["eye", "target", "up"].map((name) => numbers(name, 3) ?? home[name]);
+  const [fov] = numbers("fov", 1) ?? [home.fov];
+  const isGiven = ["eye", "target", "up", "fov"].some((name) => given.has(name));
+  const isUsable = length(subtract(eye, target)) > 0 && length(up) > 0 && fov > 0 && fov < 180;
+  return { pose: isGiven && isUsable ? { eye, target, up, fov } : null, options };
 }
 
 export function formatAddress(pose, options, defaults) {

@@ -18,9 +18,13 @@ export async function start() {
     budget: settings.budget ?? (IS_HANDHELD ? 1_000_000 : 4_000_000),
     background: 0,
     ui: 1,
+    mode: "orbit",
+    layout: "split",
+    split: 0.5,
   };
-  const asked = parseAddress(location.hash, defaults);
+  const asked = parseAddress(location.hash, settings.pose, defaults);
   const panels = new Panels(settings.scenes, asked.options.ui);
+  const home = panels.clearOfToolbar(settings.pose);
   const frame = new Frame(settings.pose);
 
   // The first blocks are fetched and decoded while the engine, which is far larger, is on its way.
@@ -29,7 +33,7 @@ export async function start() {
   const [engine] = await Promise.all([importChecked(settings.libraries.engine), zstd]);
   const stage = new Stage(engine.module, document.getElementById("canvas"), streams.length);
 
-  const viewer = new Viewer(stage, streams, frame, settings.pose, asked.options);
+  const viewer = new Viewer(stage, streams, frame, home, asked.options);
   if (asked.pose) viewer.pose = asked.pose;
   panels.attach(viewer);
 
@@ -40,8 +44,8 @@ export async function start() {
     timer = setTimeout(() => history.replaceState(null, "", address() || location.href.split("#")[0]), 300);
   });
   addEventListener("hashchange", () => {
-    const { pose, options } = parseAddress(location.hash, defaults);
-    viewer.pose = pose ?? settings.pose;
+    const { pose, options } = parseAddress(location.hash, settings.pose, defaults);
+    viewer.pose = pose ?? home;
     viewer.configure(options);
   });
   return viewer;

@@ -1,8 +1,11 @@
 // The cards, the toolbar and the error box. Names and messages go into the page only as text.
 
 import { isForThePage } from "./gestures.js";
+import { length, subtract } from "./vectors.js";
 
 const MOST_ERRORS = 3;
+/** The share of the picture's shorter side that the opening view gives to a whole object. */
+const SUBJECT_SHARE = 0.82;
 const element = (id) => document.getElementById(id);
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
@@ -16,17 +19,29 @@ const outOf = (part, whole, format) =>
 
 export class Panels {
   #viewer;
+  #scenes;
   #cards;
-  #dismissed = "";
+  #isDismissed = false;
 
   constructor(scenes, isShown) {
     document.title = `${scenes.map((scene) => scene.name).join(" | ")} · splatpack`;
     document.body.classList.toggle("bare", !isShown);
+    this.#scenes = scenes;
     this.#cards = scenes.map(({ name }) => {
       const card = element("card").content.firstElementChild.cloneNode(true);
-      Object.assign(card.querySelector("h1"), { textContent: name, title: name });
+      card.querySelector("h1").textContent = name;
+      card.querySelector(".retry").onclick = () => this.#retry();
       return element("cards").appendChild(card);
     });
+  }
+
+  /** `pose`, with a wider field of view if the window is so low that the toolbar would hide the subject. */
+  clearOfToolbar(pose) {
+    const toolbar = document.querySelector("nav").getBoundingClientRect();
+    const room = Math.max(2 * toolbar.top - innerHeight, innerHeight / 3);
+    const excess = (SUBJECT_SHARE * Math.min(innerWidth, innerHeight)) / room;
+    if (!toolbar.height || !(excess > 1)) return pose;
+    return { ...pose, fov: (Math.atan(Math.tan((pose.fov * Math.PI) / 360) * excess) * 360) / Math.PI };
   }
 
   attach(viewer) {
@@ -40,22 +55,22 @@ export class Panels {
 
   #wireToolbar() {
     const viewer = this.#viewer;
+    const toggleLayout = (layout) =>
+      viewer.configure({ layout: viewer.options.layout === layout ? "split" : layout });
     const actions = {
-      orbit: () => (viewer.isFlying = false),
-      fly: () => (viewer.isFlying = true),
-      reset: () => {
-        viewer.reset();
-        element("up").value = "";
-      },
-      beside: () => viewer.arrange({ isBeside: !viewer.layout.isBeside }),
+      orbit: () => viewer.configure({ mode: "orbit" }),
+      fly: () => viewer.configure({ mode: "fly" }),
+      reset: () => viewer.reset(),
+      beside: () => toggleLayout("beside"),
+      difference: () => toggleLayout("difference"),
       fullscreen: () =>
         document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen(),
       "show-options": () => this.#toggleSheet("options"),
       "show-help": () => this.#toggleSheet("help"),
-      retry: () => viewer.streams.forEach((stream) => stream.retry()),
+      retry: () => this.#retry(),
       dismiss: () => {
-        this.#dismissed = element("error-text").textContent;
-        element("error").hidden = true;
+        this.#isDismissed = true;
+        this.#showProgress();
       },
     };
     for (const [id, action] of Object.entries(actions)) element(id).onclick = action;
@@ -70,22 +85,28 @@ export class Panels {
     addEventListener("keydown", (event) => {
       if (event.key === "Escape") this.#toggleSheet(null);
       if (!isForThePage(event) || event.repeat) return;
-      const toggleMode = viewer.isFlying ? actions.orbit : actions.fly;
+      const toggleMode = viewer.options.mode === "fly" ? actions.orbit : actions.fly;
       ({ KeyF: toggleMode, KeyR: actions.reset, KeyH: actions["show-help"] })[event.code]?.();
     });
   }
 
+  #retry() {
+    this.#isDismissed = false;
+    for (const stream of this.#viewer.streams) if (stream.errors.size) stream.retry();
+  }
+
   #wireDivider() {
     const divider = element("divider");
-    const move = (split) => this.#viewer.arrange({ split: Math.max(0.01, Math.min(0.99, split)) });
-    divider.hidden = element("beside").hidden = false;
+    const move = (share) =>
+      this.#viewer.configure({ split: +Math.max(0.01, Math.min(0.99, share)).toFixed(4) });
+    element("beside").hidden = element("difference").hidden = false;
     divider.onpointerdown = (event) => divider.setPointerCapture(event.pointerId);
     divider.onpointermove = (event) =>
       divider.hasPointerCapture(event.pointerId) && move(event.clientX / innerWidth);
     divider.onkeydown = (event) => {
       const step = { ArrowLeft: -0.02, ArrowRight: 0.02 }[event.key];
       if (!step) return;
-      move(this.#viewer.layout.split + step);
+      move(this.#viewer.options.split + step);
       event.preventDefault();
     };
   }
@@ -98,40 +119,51 @@ export class Panels {
   }
 
   #showOptions() {
-    const { isFlying, layout, options } = this.#viewer;
-    const pressed = { orbit: !isFlying, fly: isFlying, beside: layout.isBeside };
-    for (const id in pressed) element(id).setAttribute("aria-pressed", pressed[id]);
+    const { options, pose, streams } = this.#viewer;
+    const layout = streams.length > 1 ? options.layout : null;
+    for (const id of ["orbit", "fly", "beside", "difference"]) {
+      element(id).setAttribute("aria-pressed", id === options.mode || id === layout);
+    }
+    const isUp = ({ value }) => value === pose.up.map((part) => +part.toFixed(4)).join();
+    const isFound = length(subtract(pose.up, this.#viewer.home.up)) < 2e-4;
+    element("up").value = isFound ? "" : ([...element("up").options].find(isUp)?.value ?? "another");
     for (const name of ["detail", "budget", "background"]) {
       const [select, value] = [element(name), String(options[name])];
       const isListed = [...select.options].some((option) => option.value === value);
       if (!isListed) select.add(new Option(options[name].toLocaleString("en"), value));
       select.value = value;
     }
-    const percent = 100 * (layout.isBeside ? 0.5 : layout.split);
+    const percent = 100 * (layout === "split" ? Math.min(options.split, 1) : 0.5);
+    element("divider").hidden = layout !== "split" && layout !== "beside";
+    element("legend").hidden = layout !== "difference";
     element("divider").style.left = `${percent}%`;
     element("divider").setAttribute("aria-valuenow", Math.round(percent));
-    element("divider").classList.toggle("fixed", layout.isBeside);
+    element("divider").classList.toggle("fixed", layout === "beside");
   }
 
   #showProgress() {
     const { streams, firstFrameBytes } = this.#viewer;
-    streams.forEach((stream, i) => this.#showCard(this.#cards[i], stream));
+    streams.forEach((stream, i) => this.#showCard(this.#cards[i], stream, this.#scenes[i]));
     const errors = streams.flatMap((stream) => [...stream.errors].slice(0, MOST_ERRORS)).join("\n");
     element("error-text").textContent = errors;
-    element("error").hidden = errors === "" || errors === this.#dismissed;
+    element("error").hidden = errors === "" || this.#isDismissed;
     const isWaiting =
       firstFrameBytes === null && streams.some((stream) => stream.isBusy || stream.drawnCount);
     element("loading").hidden = !isWaiting || errors !== "";
   }
 
-  #showCard(card, stream) {
+  /** A scene that is served as a copy shows the `size` of its own file, or none if it has no file. */
+  #showCard(card, stream, { isCopy, size }) {
     const { reader, loadedBytes } = stream;
+    const total = reader?.size ?? stream.file.size;
     const put = (name, text) => Object.assign(card.querySelector(name), { textContent: text, hidden: !text });
     card.classList.toggle("busy", stream.isBusy);
     put(".splats", reader ? `${outOf(stream.drawnCount, reader.count, compact.format)} splats` : "");
-    put(".bytes", outOf(loadedBytes, reader?.size ?? loadedBytes, formatSize));
+    if (isCopy) put(".bytes", size === null ? "" : formatSize(size));
+    else put(".bytes", outOf(loadedBytes, total ?? loadedBytes, formatSize));
     put(".remark", remarkOn(stream));
-    card.querySelector("progress").value = reader ? loadedBytes / reader.size : 0;
+    card.querySelector(".retry").hidden = !(stream.errors.size && this.#isDismissed);
+    card.querySelector("progress").value = total ? loadedBytes / total : 0;
   }
 }
 
@@ -141,5 +173,5 @@ function remarkOn({ errors, reader, isLimited, file }) {
   if (isLimited && !reader.description.tree) {
     return "Only the nearest splats fit the budget. Raise it in the options, or compress with --lod.";
   }
-  return file.ignoresRange ? "This host ignores Range, so the file came whole." : "";
+  return file.isRetrying ? "The host is not answering. Trying again." : "";
 }

@@ -1,5 +1,6 @@
 // Everything that touches the PlayCanvas engine. Points here are in the coordinates of `Frame`.
 
+import { drawDifference } from "./difference.js";
 import { axesOf, dot, focalOf, length, subtract } from "./vectors.js";
 
 const numbered = (name, count) => Array.from({ length: count }, (_, i) => `${name}_${i}`);
@@ -29,6 +30,8 @@ const NEAR_PLANE_SHADER = `
 /** A canvas with a pane for each file. It draws only when something has changed. */
 export class Stage {
   #app;
+  /** Covers the engine's canvas in the "difference" layout, for which that holds both pictures in full. */
+  #difference = Object.assign(document.createElement("canvas"), { className: "difference", hidden: true });
   #nearPlane = new Float32Array(4);
 
   constructor(pc, canvas, paneCount) {
@@ -54,6 +57,8 @@ export class Stage {
     app.graphicsDevice.scope.resolve("nearPlane").setValue(this.#nearPlane);
     app.graphicsDevice.on("devicerestored", () => (app.renderNextFrame = true));
     app.systems.gsplat.on("frame:request", () => (app.renderNextFrame = true));
+    app.on("postrender", () => this.#difference.hidden || drawDifference(this.#difference, canvas));
+    canvas.after(this.#difference);
     this.canvas = canvas;
     this.panes = Array.from({ length: paneCount }, () => new Pane(pc, app));
   }
@@ -74,15 +79,19 @@ export class Stage {
     return !this.#app.renderNextFrame && !managers.some((manager) => manager && isSorting(manager));
   }
 
-  /** Two panes meet at `split` of the width; or else, if `isBeside`, each shows the whole view in one half. */
-  show(pose, { background, split, isBeside }) {
-    const ratio = Math.min(devicePixelRatio, MOST_PIXEL_RATIO);
+  /** Two panes meet at `split` of the width. In the other layouts, each has the whole view in one half. */
+  show(pose, { background, split, layout }) {
     const { canvas } = this;
+    const isBeside = this.panes.length > 1 && layout !== "split";
+    this.#difference.hidden = !(isBeside && layout === "difference");
+    const across = this.#difference.hidden ? 1 : 2;
+    const fitting = (this.#app.graphicsDevice.maxRenderBufferSize - 2) / across / canvas.clientWidth;
+    const ratio = Math.min(devicePixelRatio, MOST_PIXEL_RATIO, fitting);
     const pixels = (side) => Math.max(2, Math.round(side * ratio));
-    const [width, height] = [pixels(canvas.clientWidth), pixels(canvas.clientHeight)];
+    const [width, height] = [across * pixels(canvas.clientWidth), pixels(canvas.clientHeight)];
     if (width !== canvas.width || height !== canvas.height)
       this.#app.graphicsDevice.setResolution(width, height);
-    const edges = this.panes.length === 1 ? [0, 1] : [0, isBeside ? 0.5 : split, 1];
+    const edges = this.panes.length === 1 ? [0, 1] : [0, isBeside ? 0.5 : Math.min(split, 1), 1];
     const near = NEAR * length(subtract(pose.target, pose.eye));
     const { forward } = axesOf(pose);
     this.#nearPlane.set([...forward, -near - dot(forward, pose.eye)]);
@@ -95,6 +104,7 @@ export class Stage {
 
   /** The point of the scene under a place on the canvas, given in shares of its sides, or null. */
   pick(pose, x, y) {
+    if (!this.#difference.hidden) x /= 2;
     return this.panes.findLast((pane) => pane.window[0] <= x)?.pick(pose, x, y) ?? null;
   }
 }

@@ -13,10 +13,11 @@ const LEAST_SPARE_MILLISECONDS = 10;
 export class Viewer extends EventTarget {
   /** A `Stream` for each file. */
   streams;
-  /** `detail` in pixels, `budget` in splats for each file, and `background` as a grey level from 0 to 1. */
+  /**
+   * `detail` in pixels, `budget` in splats for each file, `background` as a grey level from 0 to 1, and `mode`.
+   * With two files, `layout`, and in `split` the share of the width at which they meet.
+   */
   options;
-  /** With two files: where they meet, as a share of the width, and whether they stand side by side instead. */
-  layout = { split: 0.5, isBeside: false };
   /** Whether the pose is still the opening one. */
   isHome = true;
   home;
@@ -35,6 +36,7 @@ export class Viewer extends EventTarget {
     super();
     [this.#stage, this.#frame] = [stage, frame];
     Object.assign(this, { streams, home, options });
+    this.configure(options);
     this.reset();
     this.#gestures = new Gestures(stage.canvas, this.#rig, (x, y) => {
       const point = stage.pick(this.#rig.pose, x, y);
@@ -57,26 +59,13 @@ export class Viewer extends EventTarget {
     this.#hasChanged = true;
   }
 
-  get isFlying() {
-    return this.#rig.isFlying;
-  }
-
-  set isFlying(isFlying) {
-    this.#rig.isFlying = isFlying;
-    this.#hasChanged = true;
-  }
-
   reset() {
     this.pose = this.home;
   }
 
   configure(options) {
     Object.assign(this.options, options);
-    this.#hasChanged = true;
-  }
-
-  arrange(layout) {
-    Object.assign(this.layout, layout);
+    this.#rig.isFlying = this.options.mode === "fly";
     this.#hasChanged = true;
   }
 
@@ -101,7 +90,7 @@ export class Viewer extends EventTarget {
     const isNewView = this.#hasChanged || drawnPanes > this.#drawnPanes;
     if (this.#hasChanged) {
       this.#hasChanged = false;
-      stage.show(rig.pose, { ...this.options, ...this.layout });
+      stage.show(rig.pose, this.options);
       tell("change");
     }
     this.#drawnPanes = drawnPanes;

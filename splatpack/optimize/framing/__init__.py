@@ -1,0 +1,1 @@
+"""The first picture of a scene: upright, in free space and on the subject."""
