@@ -14,7 +14,8 @@ Conventions, stated once. They are those of the trainer's PLY:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -119,14 +120,25 @@ class Splats:
         return cls(**arrays, meta=meta or Metadata())
 
     @classmethod
-    def from_arrays(cls, *, activated: bool, meta: Metadata | None = None, **arrays: Any) -> Splats:
+    def from_arrays(
+        cls,
+        *,
+        activated: bool,
+        meta: Metadata | None = None,
+        extras: Mapping[str, Any] | None = None,
+        **arrays: Any,
+    ) -> Splats:
         """A scene from copies of arrays, or CPU tensors, in gsplat's layout.
 
         Give `means`, `quats`, `scales` and `opacities`, then either `sh0` (n, 1, 3) and optionally `shN`
         (n, k, 3), or `colors`: RGB in 0..1 as (n, 3), or all SH as (n, k + 1, 3). With `activated`, scales
-        are lengths and opacities lie in 0..1; without, they are a trainer's logs and logits.
+        are lengths and opacities lie in 0..1; without, they are a trainer's logs and logits. Any float
+        type will do, bfloat16 included. `extras` are further columns, (n,) or (n, 1), which keep their types.
         """
-        return _from_gsplat(arrays, activated, meta or Metadata())
+        scene = _from_gsplat(arrays, activated, meta or Metadata())
+        columns = {name: _viewed(name, value) for name, value in (extras or {}).items()}
+        shapes = (len(scene),), (len(scene), 1)
+        return scene.replace(extras={name: _shaped(columns, name, *shapes).flatten() for name in columns})
 
     def to_arrays(self, *, activated: bool) -> dict[str, np.ndarray]:
         """New float32 arrays in gsplat's layout, with `means` relative to `meta.origin`.
@@ -204,13 +216,15 @@ def _from_gsplat(given: dict[str, Any], activated: bool, meta: Metadata) -> Spla
         )
     count = len(arrays["means"])
     means, quats = _shaped(arrays, "means", (count, 3)), _shaped(arrays, "quats", (count, 4))
-    scales = _shaped(arrays, "scales", (count, 3), (count, 2))
+    scales = _shaped(arrays, "scales", (count, 3), (count, 2), (count, 1))
     opacities = _shaped(arrays, "opacities", (count,), (count, 1)).reshape(count)
     if activated:
         if np.any(scales < 0) or np.any((opacities < 0) | (opacities > 1)):
             raise OptionError("activated scales are 0 or more and opacities lie in 0..1; these look raw")
         with np.errstate(divide="ignore"):
             scales, opacities = np.log(scales), np.log(opacities) - np.log1p(-opacities)
+    if scales.shape[1] == 1:
+        scales = scales.repeat(3, axis=1)
     if scales.shape[1] == 2:
         scales, meta = np.column_stack([scales, np.full(count, -np.inf)]), replace(meta, mode="2dgs")
     if (shift := _far_origin(means, scales)) is not None:
@@ -233,17 +247,28 @@ def _to_gsplat(scene: Splats, activated: bool) -> dict[str, np.ndarray]:
     return arrays | {"colors": np.concatenate([sh0, sh_rest], axis=1)}
 
 
-def _as_array(name: str, value: Any) -> np.ndarray:
-    """A float copy. A tensor that takes part in autograd shows its values only once detached."""
-    value = value.detach() if hasattr(value, "detach") else value
+def _viewed(name: str, value: Any) -> np.ndarray:
+    """An array or a tensor as NumPy numbers. Floats that NumPy lacks, such as bfloat16, become float32."""
+    value = value.detach() if hasattr(value, "detach") else value  # Autograd hides a tensor's values.
+    is_exotic = re.search("bfloat16|float8", str(getattr(value, "dtype", "")))
     try:
+        if is_exotic:  # PyTorch has `float`; JAX and ml_dtypes have `astype`.
+            value = value.float() if hasattr(value, "float") else value.astype(np.float32)
         by_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.atleast_1d(np.from_dlpack(value) if by_dlpack else np.asarray(value))
-        if name == "colors" and array.dtype == np.uint8:
-            return array / np.float32(255)
-        return array.astype(np.float64 if array.dtype == np.float64 else np.float32, casting="same_kind")
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise OptionError(f"{name} is not an array of numbers on the CPU: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise OptionError(f"{name} is not an array of numbers on the CPU: its type is {array.dtype}")
+    return array
+
+
+def _as_array(name: str, value: Any) -> np.ndarray:
+    """A float copy."""
+    array = _viewed(name, value)
+    if name == "colors" and array.dtype == np.uint8:
+        return array / np.float32(255)
+    return array.astype(np.float64 if array.dtype == np.float64 else np.float32)
 
 
 def _shaped(arrays: dict[str, np.ndarray], name: str, *shapes: tuple[int, ...]) -> np.ndarray:

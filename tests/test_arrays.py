@@ -98,3 +98,24 @@ def test_a_scene_shows_in_jupyter(count):
     page = scene._repr_html_()
     assert f"{count} splats" in page and "<i>" not in page
     assert ("data:image/jpeg" in page and "&lt;i&gt;" in page) == (count > 0)
+
+
+def test_extras_are_copied_and_keep_their_types():
+    arrays, labels = random_splats(5).to_arrays(activated=False), np.arange(5, dtype=np.int16)
+    extras = {"label": Parameter(labels), "score": np.ones((5, 1))}
+    scene = Splats.from_arrays(**arrays, extras=extras, activated=False)
+    assert scene.extras["label"].dtype == np.int16 and scene.extras["score"].shape == (5,)
+    assert not np.shares_memory(scene.extras["label"], labels)
+    with pytest.raises(OptionError, match="label has shape"):
+        Splats.from_arrays(**arrays, extras={"label": labels[:4]}, activated=False)
+
+
+def test_bfloat16_tensors():
+    torch = pytest.importorskip("torch", reason="needs the torch extra")
+    arrays = random_splats(5).to_arrays(activated=False)
+    tensors = {
+        name: torch.tensor(array, dtype=torch.bfloat16).requires_grad_() for name, array in arrays.items()
+    }
+    scene = Splats.from_arrays(**tensors, extras={"again": tensors["opacities"]}, activated=False)
+    assert np.array_equal(scene.positions, tensors["means"].detach().float())
+    assert np.array_equal(scene.extras["again"], scene.opacities)

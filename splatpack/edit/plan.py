@@ -10,6 +10,7 @@ import numpy as np
 from splatpack.edit import filters, transforms
 from splatpack.edit.attributes import set_sh_degree
 from splatpack.edit.floaters import check_floater_options, find_floaters
+from splatpack.edit.georeference import georeferenced
 from splatpack.edit.settings import Edits
 from splatpack.edit.sources import MappedSource, SelectedSource, Selection, first_block
 from splatpack.kernels.affine import AffineTransform
@@ -38,6 +39,8 @@ def apply_edits(source: Source, edits: Edits) -> Source:
     tests, (matrix, axes) = _tests(edits), _transform(edits, source.header.meta)
     check_floater_options(edits.floater_reach, edits.floater_neighbours)
     degree = source.header.sh_degree
+    if edits.pad_sh:
+        degree = max(degree, 3 if edits.sh_degree is None else edits.sh_degree)
     if edits.sh_degree is not None:
         degree = min(degree, set_sh_degree(source.header.allocate(0), edits.sh_degree).sh_degree)
 
@@ -65,6 +68,8 @@ def apply_edits(source: Source, edits: Edits) -> Source:
         centre = transforms.middle(_sample_positions(geometry))
         matrix = np.eye(4) if matrix is None else matrix.copy()
         matrix[:3, 3] -= centre + edited.header.meta.origin
+        # The recorded shift takes in any offset comments, which would otherwise misplace the scene.
+        edited = MappedSource(edited, lambda block: block.replace(meta=georeferenced(block.meta)))
         edited = MappedSource(edited, transforms.centrer(centre))
         notes.append(edited.header.meta.comments[-1] + ".")
     header = edited.header

@@ -42,6 +42,7 @@ class Edits:
     floater_neighbours: Annotated[int, Option("N", "Neighbours that a splat needs.")] = FLOATER_NEIGHBOURS
     recentre: Annotated[bool, Option("Move the middle to 0.", flags=["--recentre", "--recenter"])] = False
     sh_degree: Annotated[int | None, Option("N", "Keep SH bands up to this degree.")] = None
+    pad_sh: Annotated[bool, Option("Add SH bands of zeros, up to --sh-degree or else 3.")] = False
 
     def __bool__(self) -> bool:
         return self != Edits()

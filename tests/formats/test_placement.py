@@ -52,6 +52,13 @@ def test_offset_comments_meet_an_origin_but_not_another_crs(tmp_path):
     assert georeferenced(surveyed(0, epsg=0).meta).crs is None
 
 
+def test_recentring_records_the_offset_and_leaves_none_behind(tmp_path):
+    splatpack.convert(surveyed(260100.0), tmp_path / "a.ply", edits=Edits(recentre=True))
+    meta = georeferenced(splatpack.read(tmp_path / "a.ply").meta)
+    assert meta.origin == (0, 0, 0) and meta.crs is None
+    assert "add 260" in meta.comments[-1] and meta.comments[-1].endswith("EPSG:32651")
+
+
 @pytest.mark.parametrize("axes", ["gltf", "blender", "unity", "opengl", "unreal"])
 @pytest.mark.parametrize("origin", [(0.0, 0.0, 0.0), (5e5, 4e6, 30.0)])
 def test_gltf_is_upright_whatever_the_tag(tmp_path, axes, origin):

@@ -13,7 +13,7 @@ from splatpack.errors import FormatError
 from splatpack.scene import SH_C0, Metadata, Splats
 from splatpack.source import PART_ROWS
 from tests.formats.checks import assert_same, decode, encode
-from tests.support import random_splats, shared
+from tests.support import random_splats, run_cli, shared
 
 SCENE = random_splats(20, 2)
 TYPES = {"f4": "float", "f8": "double", "i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort"}
@@ -425,3 +425,20 @@ def test_samples_read_as_an_outside_parser_reads_them(name):
     vertex = plyfile.PlyData.read(path)["vertex"]
     for column, values in without("n", scene=splatpack.read(path)).items():
         assert np.array_equal(values, vertex[column]), column
+
+
+@pytest.mark.parametrize(
+    ("degree", "flags", "row_bytes"),
+    [
+        (0, "--pad-sh", 248),
+        (1, "--pad-sh --sh-degree 2", 164),
+        (4, "--pad-sh", 356),
+        (0, "--sh-degree 3", 68),
+    ],
+)
+def test_padding_adds_bands_of_zeros(tmp_path, degree, flags, row_bytes):
+    splatpack.write(tmp_path / "a.ply", scene := random_splats(9, degree))
+    assert run_cli("convert", tmp_path / "a.ply", tmp_path / "b.ply", *flags.split())[0] == 0
+    assert plyfile.PlyData.read(tmp_path / "b.ply")["vertex"].data.itemsize == row_bytes
+    kept, added = np.split(splatpack.read(tmp_path / "b.ply").sh_rest, [scene.sh_rest.shape[2]], axis=2)
+    assert np.array_equal(kept, scene.sh_rest) and not added.any()
