@@ -36,8 +36,6 @@ LAYERS = [
 
 NOT_YET = [
     r"splatpack\.(lod|optimize)\S* splatpack\.jobs\S*",
-    r"splatpack\.bench\.run\.worker splatpack",
-    r"splatpack\.bench\.output\.report splatpack\.bench\.output\.plots",
 ]
 
 PLACES = {part: (depth, part) for depth, row in enumerate(LAYERS) for part in row}

@@ -1,4 +1,4 @@
 from .curves import bd_rate as bd_rate
 from .output.report import BenchReport as BenchReport
-from .output.report import Row as Row
+from .output.rows import Row as Row
 from .sweep import bench as bench

@@ -4,15 +4,19 @@ from typing import Any
 
 from splatpack.bench.sweep import bench
 from splatpack.cli.command import Argument, command, flag, options_of
-from splatpack.cli.options import READING
+from splatpack.cli.options import LPIPS_WEIGHTS, READING
 from splatpack.errors import OptionError
 from splatpack.runtime.options import Option
 from splatpack.runtime.report import Report
 
 
 @command(
-    Argument("scenes", "SCENE...", "Scenes in any format.", nargs=-1),
-    options_of(bench, flag("name", Option("TEXT", "What to call each scene.", many=True))),
+    Argument("scenes", "SCENE...", "Scenes in any format, or folders of them.", nargs=-1),
+    options_of(
+        bench,
+        flag("name", Option("TEXT", "What to call each scene.", many=True)),
+        flag("lpips_weights", LPIPS_WEIGHTS),
+    ),
     READING,
 )
 def main(
@@ -20,8 +24,9 @@ def main(
 ) -> Report:
     """Sweep every format and preset, and outside codecs, over scenes.
 
-    Writes results.json, results.csv, rate-distortion plots and report.html.
+    Writes tables as JSON, CSV, Markdown and LaTeX, rate-distortion plots and report.html.
     """
+    options["lpips"] = options.pop("lpips_weights", None) or options.get("lpips", False)
     patterns = [part.strip() for names in only for part in names.split(",")] if only else None
     if name and not len(set(name)) == len(name) == len(scenes):
         raise OptionError(f"give a different --name for each of the {len(scenes)} scenes")

@@ -3,18 +3,15 @@
 from typing import Any
 
 from splatpack.cli.command import Argument, command, flag, options_of
-from splatpack.cli.options import READING
+from splatpack.cli.options import LPIPS_WEIGHTS, READING
 from splatpack.jobs.compare import compare
-from splatpack.runtime.options import Option
 from splatpack.runtime.report import Report
-
-_WEIGHTS = Option("PATH", "Measure LPIPS with these VGG-16 weights, not Hugging Face's.")
 
 
 @command(
     Argument("a", "A", "The original scene, in any format."),
     Argument("b", "[B]", "The scene to measure against it. Optional with --photos.", required=False),
-    options_of(compare, flag("lpips_weights", _WEIGHTS)),
+    options_of(compare, flag("lpips_weights", LPIPS_WEIGHTS)),
     READING,
 )
 def main(lpips: bool = False, lpips_weights: str | None = None, **options: Any) -> Report:

@@ -134,3 +134,6 @@ BATCH = Section(
     lambda **given: {"batch": Batch(**given)},
 )
 """Gives the command `batch`."""
+
+
+LPIPS_WEIGHTS = Option("PATH", "Measure LPIPS with these VGG-16 weights, not Hugging Face's.")

@@ -175,7 +175,7 @@ _BUILT_IN = (
         },
         encoder="splatpack.optimize.encoders.spz",
         tuned=("sh_bits", "order"),
-        sweep=Sweep("sh_bits", ([5, 4], [6, 5], [7, 6], [8, 8])),
+        sweep=Sweep("sh_bits", ([3, 2], [4, 3], [5, 4], [6, 5], [7, 6], [8, 8])),
     ),
     Format(
         "streamed_sog",
@@ -205,7 +205,7 @@ _BUILT_IN = (
         write_options=_SOG_WRITING | {"order": _ORDER},
         encoder="splatpack.optimize.encoders.sog",
         tuned=("colour_error", "order"),
-        sweep=Sweep("palette_size", (1024, 4096, 16384)),
+        sweep=Sweep("palette_size", (256, 1024, 4096, 16384, 65536)),
     ),
     Format(
         "compressed_ply",

@@ -68,7 +68,7 @@ def rans_encode(values: ArrayLike, contexts: ArrayLike | None = None) -> bytes:
         return entropy.encode_log(coder, 1)[0]
 
     blocks = parallel_map(encode_block, _block_rows(len(numbers)))
-    header = _HEADER.pack(_VERSION, exact.ndim, len(centres), len(model), zlib.crc32(numbers))
+    header = _HEADER.pack(_VERSION, exact.ndim, len(centres), len(model), zlib.crc32(numbers.data))
     shape, lengths = np.array(exact.shape, "<u8"), np.array([len(block) for block in blocks], "<u4")
     return b"".join([header, shape.tobytes(), model, lengths.tobytes(), *blocks])
 
@@ -178,7 +178,7 @@ def _decode(data: np.ndarray, contexts: ArrayLike | None) -> np.ndarray:
         entropy.check_ended(coder, own)
 
     parallel_map(decode_block, _block_rows(count))
-    if zlib.crc32(numbers) != checksum:
+    if zlib.crc32(numbers.data) != checksum:
         raise ValueError("the checksum differs")
     return numbers.reshape(shape)
 

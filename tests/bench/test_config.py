@@ -6,8 +6,8 @@ import pytest
 
 from splatpack.bench import bd_rate
 from splatpack.bench.plan.config import PEERS_FILE, read_config
-from splatpack.bench.plan.scenes import find_subjects
-from splatpack.bench.plan.trials import built_in_trials, choose, for_degree
+from splatpack.bench.plan.scenes import find_scenes
+from splatpack.bench.plan.trials import built_in_trials, choose, for_degree, next_quality
 from splatpack.errors import FormatError, OptionError
 from splatpack.formats.registry import all_formats, write_source
 from splatpack.source import MemorySource
@@ -105,7 +105,7 @@ def test_scenes_of_one_name_are_told_apart_by_their_folders(tmp_path):
     ]
     for path in paths:
         write_source(path, MemorySource(random_splats(2)), "ply")
-    assert [subject.name for subject in find_subjects(paths, None, None)] == ["a", "b", "c"]
+    assert [scene.name for scene in find_scenes(paths)] == ["a", "b", "c"]
 
 
 def curve(psnrs, factor=1.0, slope=0.1):
@@ -120,3 +120,21 @@ def test_bd_rate_is_the_mean_gap_where_both_curves_reach():
     assert bd_rate(anchor, curve([37], 3)).percent == pytest.approx(200)
     assert bd_rate(curve([37], 2), anchor).percent == pytest.approx(-50)
     assert bd_rate(anchor, curve([46, 50])) is None and bd_rate([], anchor) is None
+
+
+@pytest.mark.parametrize(
+    ("anchor", "limit", "added"),
+    [
+        ([36, 44], 99, []),
+        ([31, 33, 35.5], 99, [30]),
+        ([24], 99, [30, 26, 22]),
+        ([53, np.inf], 99, [50, 54]),
+        ([60], 50, [50, 54]),
+        ([np.inf], 99, []),
+    ],
+)
+def test_an_adaptive_sweep_is_extended_until_it_overlaps_the_anchor(anchor, limit, added):
+    measured = {quality: quality + 1.0 for quality in (34, 38, 42, 46)}
+    while (quality := next_quality(measured, anchor)) is not None:
+        measured[quality] = min(quality + 1.0, limit)
+    assert list(measured)[4:] == added

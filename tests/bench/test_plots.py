@@ -1,10 +1,15 @@
+import csv
+import html
+import io
 import itertools
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 from matplotlib.text import Text
 
-from splatpack.bench.output.report import BenchReport, Row, SceneFacts
+from splatpack.bench.output.report import BenchReport
+from splatpack.bench.output.rows import Row, SceneFacts
 
 ENDINGS = [".spk", ".spz", ".sog", ".compressed.ply", ".bin"]
 
@@ -32,7 +37,7 @@ def test_a_dozen_curves_are_each_named_clear_of_the_others():
     axes.figure.draw_without_rendering()
     boxes = [Text.get_window_extent(text) for text in axes.texts]
     points = axes.transData.transform(
-        np.vstack([line.get_xydata() for line in axes.lines if line.get_alpha() is None])
+        np.vstack([line.get_xydata() for line in axes.lines if line.get_markersize() == 5.5])
     )
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
     assert not any(box.count_contains(points) for box in boxes)
@@ -42,4 +47,26 @@ def test_a_dozen_curves_are_each_named_clear_of_the_others():
 def test_bd_rates_are_averaged_only_over_all_scenes():
     rows = [*curve("a", "anchor", 1), *curve("a", "both", 0.5), *curve("a", "one", 0.5)]
     rows += [*curve("b", "anchor", 8), *curve("b", "both", 1)]
-    assert report_of(rows, "a", "b").mean_bd_rates == pytest.approx({"both": -75}, abs=0.01)
+    report = report_of([*rows, Row(scene="b", codec="broken", status="failed")], "a", "b")
+    assert report.mean_bd_rates == pytest.approx({"both": -75}, abs=0.01)
+    assert report.left_out == {"one": ["b"], "broken": ["a", "b"]} and "none on b" in report.text()
+    assert report.means[0].left_out == ["one (no result on b)", "broken (no result on a, b)"]
+    assert "Left out: one" in report.figure("all scenes").get_supxlabel()
+
+
+def test_a_scene_without_sh_has_one_row_for_a_whole_sweep_in_the_means():
+    rows = [Row(scene="a", codec="sog", setting=f"k={k}", size=100 * k, psnr=30 + k) for k in (2, 4)]
+    [group] = report_of([*rows, Row(scene="b", codec="sog", size=100, psnr=40)], "a", "b").means
+    assert [(row.setting, row.size, row.psnr) for row in group.rows] == [("k=2", 150, 36), ("k=4", 250, 37)]
+
+
+def test_names_stay_text_in_every_table():
+    name = "=[a_b](c) | <i>*50%* & $x^2$ \\input{z} --\n#"
+    table = report_of(curve(name, name, 1, [30]), name).paper_table(means=False)
+    assert list(csv.reader(io.StringIO(table.csv(), newline="")))[2][:2] == [f"'{name}"] * 2
+    page = MarkdownIt("commonmark").enable("table").render(table.markdown())
+    assert page.count(html.escape(name.replace("\n", "\\n"))) == 3
+    assert (
+        r"={[}a\_b](c) \textbar{} \textless{}i\textgreater{}{*}50\%{*} \& \$x\textasciicircum{}2\$ "
+        r"\textbackslash{}input\{z\} {-}-\textbackslash{}n\# & 30.00 & -- & 0.174 & -- \\"
+    ) in table.latex().splitlines()

@@ -213,14 +213,14 @@ def test_a_stage_defined_in_this_process_is_swept_and_its_edits_are_seen(ply, tm
     assert fine.rows[0].psnr > coarse.rows[0].psnr + 10
 
 
-def test_only_training_cameras_reach_a_codec_and_overlap_is_noted(ply, tmp_path):
+def test_only_training_cameras_reach_a_codec_and_test_cameras_among_them_are_withheld(ply, tmp_path):
     count_them = "import json, sys; sys.exit(f'error: {len(json.load(open(sys.argv[3])))} cameras')"
     codecs = {"nosy": {"encode": [*python(count_them), "{cameras}"]}}
     report = splatpack.bench(
-        ply, tmp_path, codecs=codecs, only="nosy", cameras=CAMERAS, train_cameras=CAMERAS[:1]
+        ply, tmp_path, codecs=codecs, only="nosy", cameras=CAMERAS[:1], train_cameras=CAMERAS
     )
     assert report.failed and report.rows[0].message.endswith("1 cameras")
-    assert "1 of the cameras that judge" in report.notes[0]
+    assert "1 of the training cameras are test cameras" in report.notes[0]
 
 
 def test_a_hint_for_one_codec_is_not_charged_to_the_others(ply, tmp_path):
@@ -229,6 +229,24 @@ def test_a_hint_for_one_codec_is_not_charged_to_the_others(ply, tmp_path):
     codecs = {"copy": outside(), "weighted": weighted}
     copy, row = splatpack.bench(scene, tmp_path, codecs=codecs, only=[*codecs], cameras=CAMERAS).rows
     assert copy.size == ply.stat().st_size and row.status == "ok" and "extras" not in row.bits
+
+
+def test_a_users_file_is_replaced_only_with_force(ply, tmp_path):
+    def sweep(scene="cube", **options):
+        options |= {"only": "copy", "cameras": CAMERAS, "keep": True}
+        return splatpack.bench({scene: ply}, tmp_path, codecs={"copy": outside()}, **options)
+
+    sweep()
+    for name in ("other-psnr.png", "files/other_copy/notes.txt", "table-means.tex"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine")
+        with pytest.raises(OutputError, match=f"{name.removesuffix('/notes.txt')[-10:]}: already exists"):
+            sweep("other")
+        assert (tmp_path / name).read_text() == "mine"
+        shutil.rmtree(tmp_path / "files/other_copy", ignore_errors=True)
+        (tmp_path / "other-psnr.png").unlink(missing_ok=True)
+    sweep(force=True)
+    assert "tabular" in (tmp_path / "table-means.tex").read_text()
 
 
 def test_mistakes_are_refused_before_any_work(ply, tmp_path):

@@ -8,29 +8,38 @@ from pathlib import Path
 import jinja2
 
 from splatpack.bench.output.report import BenchReport
-from splatpack.bench.run.journal import Journal
+from splatpack.bench.output.tables import PaperTable
+from splatpack.bench.run.cache import RowCache
 from splatpack.runtime.report import data_url, format_size
 
 
-def report_page(report: BenchReport, plots: Mapping[tuple[str, str], bytes], journal: Journal) -> str:
-    """`plots` has an SVG for each scene and metric."""
+def report_page(report: BenchReport, plots: Mapping[tuple[str, str], bytes], cache: RowCache) -> str:
+    """`plots` has an SVG for each scene or dataset, and each metric."""
 
     def picture(key: str) -> str | None:
-        data = journal.picture(key) if key else None
+        data = cache.picture(key) if key else None
         return data_url(data, "image/webp") if data else None
+
+    def plot(name: str, metric: str) -> str | None:
+        return data_url(plots[name, metric], "image/svg+xml") if (name, metric) in plots else None
 
     scenes = [
         {
             "facts": scene,
-            "psnr": data_url(plots[scene.name, "psnr"], "image/svg+xml"),
-            "ssim": data_url(plots[scene.name, "ssim"], "image/svg+xml"),
+            **{metric: plot(scene.name, metric) for metric in ("psnr", "ssim", "lpips")},
+            "paper": PaperTable([group], means=False).tables()[0],
             "source": picture(scene.key),
             "pictures": [(row, url) for row in report.rows_of(scene.name) if (url := picture(row.key))],
             "remarks": [row for row in report.rows_of(scene.name) if row.message],
         }
-        for scene in report.scenes
+        for scene, group in zip(report.scenes, report.paper_table(means=False).groups, strict=True)
+    ]
+    means = [
+        {"group": group, "psnr": plot(group.name, "psnr"), "paper": PaperTable([group], True).tables()[0]}
+        for group in report.means
+        if len(report.scenes) > 1
     ]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters["size"] = format_size
     template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
-    return environment.from_string(template).render(report=report, scenes=scenes)
+    return environment.from_string(template).render(report=report, scenes=scenes, datasets=means)

@@ -11,17 +11,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import textalloc
 from matplotlib import rc_context, ticker
 from matplotlib.figure import Figure
 
 from splatpack.bench.curves import Point, frontier
-from splatpack.bench.output.labels import label_curves
-from splatpack.bench.output.report import Row, SceneFacts
-from splatpack.errors import OptionError
+from splatpack.bench.output.rows import Row, RowGroup
 from splatpack.runtime.report import format_size, printable
 
-METRICS = {"psnr": "PSNR against the source (dB)", "ssim": "SSIM against the source, as −10 log₁₀(1 − SSIM)"}
-
+_AGAINST_SOURCE = {
+    "psnr": "PSNR against the source (dB)",
+    "ssim": "SSIM against the source, as −10 log₁₀(1 − SSIM)",
+    "lpips": "LPIPS against the source (lower is better)",
+}
+_AGAINST_PHOTOS = {"psnr": "PSNR (dB)", "ssim": "SSIM", "lpips": "LPIPS (lower is better)"}
 _CEILING_DB = 60
 """Eight-bit pictures show next to no difference past this, and such points would squash all the others."""
 _HUES = {
@@ -36,6 +39,8 @@ _MARKERS = "osD^vP"
 _STYLE: Any = {
     "font.size": 10.5,
     "text.parse_math": False,
+    "legend.frameon": False,
+    "legend.fontsize": 9.5,
     "svg.hashsalt": "splatpack",
     "axes.edgecolor": "0.45",
     "axes.spines.top": False,
@@ -45,27 +50,37 @@ _STYLE: Any = {
 }
 
 
-def draw_curves(scene: SceneFacts, rows: Sequence[Row], metric: str = "psnr") -> Figure:
-    """One scene's quality against file size. `rows` are those of every scene, which share their looks."""
-    if metric not in METRICS:
-        raise OptionError(f"there is no metric {metric!r}; choose from {', '.join(METRICS)}")
-    curves, above = _curves([row for row in rows if row.scene == scene.name], metric)
-    looks, growth = _looks(rows), max(1, len(curves) / 12) ** 0.5
+def draw_curves(
+    group: RowGroup, all_rows: Sequence[Row], metric: str = "psnr", size: tuple[float, float] | None = None
+) -> Figure:
+    """Quality against file size. `all_rows` give each codec the same colour and marker in every plot."""
+    curves, above = _curves(group, metric)
+    looks, growth = _looks(all_rows), max(1, len(curves) / 12) ** 0.5
+    width, height = size or (9 * growth, 5.6 * growth)
+    y_label = (_AGAINST_PHOTOS if group.source.photos else _AGAINST_SOURCE)[metric]
     with _styled():
-        figure = Figure((9 * growth, 5.6 * growth), layout="constrained")
+        figure = Figure((width, height), layout="constrained")
         axes = figure.subplots()
-        axes.set(xlabel="File size (log scale)", ylabel=METRICS[metric], xscale="log", axisbelow=True)
-        axes.set_title(textwrap.shorten(printable(scene.name), 40), loc="left", weight="bold", pad=16)
-        axes.set_title(scene.summary(), loc="right", size=9.5, color="0.35", pad=16)
+        axes.set(xlabel="File size (log scale)", ylabel=y_label, xscale="log", axisbelow=True)
+        axes.set_title(_shortened(group.name, 40), loc="left", weight="bold", pad=16)
+        if width >= 8:
+            axes.set_title(_shortened(group.summary, 80), loc="right", size=9.5, color="0.35", pad=16)
         axes.grid(color="0.91")
         axes.margins(0.1, 0.08)
-        lines = [_draw(axes, points, looks[codec]) for codec, points in curves.items()]
-        _size_axis(axes)
+        lines = {codec: _draw(axes, points, looks[codec], metric) for codec, points in curves.items()}
+        if (own := group.source.quality(metric)) is not None:
+            source = axes.axhline(own, color="0.45", linestyle=":", label="uncompressed", zorder=1)
+            axes.legend(handles=[source], loc="upper right" if metric == "lpips" else "lower right")
+        _size_axis(axes, width)
         axes.yaxis.set_major_locator(ticker.MaxNLocator(10, steps=[1, 2, 5, 10]))
-        if above:
-            remark = printable(f"With points off the top of the plot: {', '.join(above)}")
-            figure.supxlabel(textwrap.fill(remark, 140), fontsize=8, color="0.4")
-        label_curves(axes, lines, [textwrap.shorten(printable(codec), 60) for codec in curves], size=9.5)
+        axes.ticklabel_format(axis="y", useOffset=False)
+        remarks = [f"With points off the top of the plot: {', '.join(above)}."] * bool(above)
+        remarks += [f"Left out: {'; '.join(group.left_out)}."] * bool(group.left_out)
+        if remarks:
+            remark = textwrap.fill(printable(" ".join(remarks)), round(15 * width), max_lines=4)
+            figure.supxlabel(remark, fontsize=8, color="0.4")
+        # Against photos all curves run into the source's score, so their low ends are the ones apart.
+        _name_curves(axes, lines, 0 if group.source.photos else -1)
     return figure
 
 
@@ -85,18 +100,27 @@ def _styled() -> Iterator[None]:
         yield
 
 
-def _curves(rows: Sequence[Row], metric: str) -> tuple[dict[str, list[Point]], list[str]]:
+def _shortened(text: str, length: int) -> str:
+    text = printable(text)
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def _curves(group: RowGroup, metric: str) -> tuple[dict[str, list[Point]], list[str]]:
     """Each codec's points on the plot, and the codecs that have some above it."""
-    measured = [(row, row.size, row.psnr) for row in rows if row.size and row.psnr is not None]
-    finite = sorted(psnr for _, _, psnr in measured if math.isfinite(psnr))
+    psnrs = [row.quality() or 0 for row in group.rows]
+    finite = sorted(filter(math.isfinite, psnrs))
     ceiling = _CEILING_DB if finite and finite[len(finite) // 2] <= _CEILING_DB else max(finite, default=0)
     curves: dict[str, list[Point]] = {}
-    for row, size, psnr in measured:
-        if psnr <= ceiling and metric == "psnr":
-            curves.setdefault(row.codec, []).append((size, psnr))
-        elif psnr <= ceiling and row.ssim is not None and row.ssim < 1:
-            curves.setdefault(row.codec, []).append((size, -10 * math.log10(1 - row.ssim)))
-    return curves, list(dict.fromkeys(row.codec for row, _, psnr in measured if psnr > ceiling))
+    above = []
+    for row, psnr in zip(group.rows, psnrs, strict=True):
+        value = row.quality(metric)
+        if metric == "ssim" and value is not None and not row.photos:
+            value = -10 * math.log10(1 - value) if value < 1 else None
+        if psnr > ceiling and metric != "lpips":
+            above.append(row.codec)
+        elif row.size and value is not None:
+            curves.setdefault(row.codec, []).append((row.size, value))
+    return curves, list(dict.fromkeys(above))
 
 
 def _looks(rows: Sequence[Row]) -> dict[str, dict[str, Any]]:
@@ -115,20 +139,51 @@ def _looks(rows: Sequence[Row]) -> dict[str, dict[str, Any]]:
     return looks
 
 
-def _draw(axes: Any, points: Sequence[Point], look: dict[str, Any]) -> Any:
+def _draw(axes: Any, points: Sequence[Point], look: dict[str, Any], metric: str) -> Any:
     """A line through the best points; the codec's others stand faint beside it."""
-    best = frontier(points)
+    sign = -1 if metric == "lpips" else 1
+    best = [(size, sign * y) for size, y in frontier((size, sign * y) for size, y in points)]
     if beaten := [point for point in points if point not in best]:
         axes.plot(*zip(*beaten, strict=True), **look | {"linestyle": ""}, markersize=4, alpha=0.4)
     [line] = axes.plot(*zip(*best, strict=True), **look, markersize=5.5, linewidth=1.7)
     return line
 
 
-def _size_axis(axes: Any) -> None:
+def _name_curves(axes: Any, lines: dict[str, Any], end: int) -> None:
+    """Write each codec's name near one `end` of its curve, where it covers nothing. Freezes the layout."""
+    if not lines:
+        return
+    axes.figure.draw_without_rendering()
+    axes.figure.set_layout_engine("none")
+    axes.set_autoscale_on(False)
+    xs, ys = zip(*(line.get_xydata().T for line in lines.values()), strict=True)
+    colours = [line.get_color() for line in lines.values()]
+    textalloc.allocate(
+        axes,
+        [x[end] for x in xs],
+        [y[end] for y in ys],
+        [_shortened(codec, 50) for codec in lines],
+        x_scatter=[value for x in xs for value in x],
+        y_scatter=[value for y in ys for value in y],
+        x_lines=list(xs),
+        y_lines=list(ys),
+        textsize=9.5,
+        textcolor=colours,
+        linecolor=colours,
+        linewidth=0.6,
+        margin=0.006,
+        max_distance=0.35,
+        nbr_candidates=600,
+        avoid_label_lines_overlap=True,
+    )
+
+
+def _size_axis(axes: Any, inches: float) -> None:
     low, high = axes.get_xlim()
     if high / low < 4:
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(6))
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(max(2, round(inches / 1.5))))
     else:
-        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 2000 else (1,)))
+        has_room = 3 * math.log10(high / low) < 1.1 * inches
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if has_room else (1,)))
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.xaxis.set_major_formatter(lambda size, _: format_size(size))

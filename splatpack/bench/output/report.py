@@ -1,17 +1,15 @@
-"""What a sweep measured, as rows, tables and CSV."""
+"""The result of a sweep: its rows, their BD-rates, and their tables and figures."""
 
 from __future__ import annotations
 
-import csv
-import io
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
 
-from splatpack.bench.curves import Point, bd_rate, frontier
+from splatpack.bench.curves import Point, bd_rate
+from splatpack.bench.output.rows import Row, RowGroup, SceneFacts, dataset_scenes, mean_group, scene_group
+from splatpack.bench.output.tables import PaperTable, attribute_names, number
 from splatpack.errors import OptionError
 from splatpack.runtime.report import Report, Table, data_url, format_size
 
@@ -19,67 +17,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _HEADINGS = ("size", "ratio", "bits/splat", "PSNR", "worst", "SSIM", "encode", "decode", "memory", "")
-
-
-@dataclass(kw_only=True)
-class Row(Report):
-    """One codec at one setting on one scene. What could not be measured is None."""
-
-    scene: str
-    codec: str
-    setting: str = ""
-    status: str = "ok"
-    """Or "failed", "timeout", or "given" for a point that was measured elsewhere."""
-    ending: str = ""
-    """How the encoded file's name ends."""
-    outside: bool = False
-    """Whether another tool made it."""
-    size: int | None = None
-    ratio: float | None = None
-    """The PLY's size over this one."""
-    bits_per_splat: float | None = None
-    """For each splat of the source, so that pruning counts as a saving."""
-    bits: dict[str, float] = field(default_factory=dict)
-    """The same by attribute, where the format lets them be told apart."""
-    count: int | None = None
-    """Splats that came back."""
-    psnr: float | None = None
-    worst_psnr: float | None = None
-    ssim: float | None = None
-    encode_seconds: float | None = None
-    decode_seconds: float | None = None
-    encode_memory: int | None = None
-    decode_memory: int | None = None
-    message: str = ""
-    """Why it failed, or what the encoder said it left out."""
-    key: str = field(default="", repr=False)
-    """Names the row's files in the sweep's folder."""
-    timeout: float = field(default=0.0, repr=False)
-
-    def set_rates(self, scene: SceneFacts) -> None:
-        """Work out `ratio` and `bits_per_splat` from `size`."""
-        if self.size:
-            self.ratio, self.bits_per_splat = scene.size / self.size, 8 * self.size / scene.count
-
-    @property
-    def _label(self) -> str:
-        return f"{self.codec} {self.setting}".strip()
-
-
-@dataclass(frozen=True)
-class SceneFacts:
-    name: str
-    count: int
-    sh_degree: int
-    size: int
-    """Bytes of the PLY that every codec was given."""
-    views: int
-    generated_views: bool
-    key: str = field(default="", repr=False)
-
-    def summary(self) -> str:
-        views = f"{self.views} {'generated' if self.generated_views else 'test'} view{'s' * (self.views > 1)}"
-        return f"{self.count:,} splats, SH degree {self.sh_degree}, {format_size(self.size)} as PLY; {views}"
 
 
 @dataclass(frozen=True)
@@ -95,7 +32,7 @@ class BdRate:
 
 @dataclass(kw_only=True)
 class BenchReport(Report):
-    """Everything that `bench` wrote to results.json."""
+    """Everything that `bench` wrote to results.json. With photos, curves and BD-rates are against them."""
 
     folder: str
     scenes: list[SceneFacts]
@@ -107,31 +44,48 @@ class BenchReport(Report):
     notes: list[str] = field(default_factory=list)
 
     @property
+    def means(self) -> list[RowGroup]:
+        """The rows' means over the scenes of each dataset, and over all scenes."""
+        members = dataset_scenes({scene.name: scene.dataset for scene in self.scenes})
+        return [
+            mean_group(name, [scene for scene in self.scenes if scene.name in names], self.rows)
+            for name, names in members.items()
+        ]
+
+    @property
     def bd_rates(self) -> list[BdRate]:
         """Every other codec against the anchor, on each scene."""
         found = []
         for scene in self.scenes:
             curves = self.curves(scene.name)
-            for codec in curves:
+            for codec in dict.fromkeys(row.codec for row in self.rows_of(scene.name)):
                 if codec != self.anchor:
-                    gap = bd_rate(curves.get(self.anchor, ()), curves[codec])
+                    gap = bd_rate(curves.get(self.anchor, ()), curves.get(codec, ()))
                     found.append(BdRate(scene.name, codec, **vars(gap) if gap else {}))
         return found
 
     @property
     def mean_bd_rates(self) -> dict[str, float]:
         """The geometric mean over the scenes, in percent, for each codec that has a BD-rate on them all."""
-        factors: dict[str, list[float]] = {}
-        for rate in self.bd_rates:
-            if rate.percent is not None:
-                factors.setdefault(rate.codec, []).append(1 + rate.percent / 100)
-        complete = {codec: own for codec, own in factors.items() if len(own) == len(self.scenes)}
-        return {codec: 100 * (geometric_mean(own) - 1) for codec, own in complete.items()}
+        return {
+            codec: 100 * (geometric_mean(factors.values()) - 1)
+            for codec, factors in self._size_factors().items()
+            if len(factors) == len(self.scenes)
+        }
+
+    @property
+    def left_out(self) -> dict[str, list[str]]:
+        """The codecs that `mean_bd_rates` lacks, each with the scenes on which it has no BD-rate."""
+        return {
+            codec: [scene.name for scene in self.scenes if scene.name not in factors]
+            for codec, factors in self._size_factors().items()
+            if len(factors) < len(self.scenes)
+        }
 
     @property
     def failed(self) -> bool:
         """Whether nothing at all could be measured."""
-        return not any(row.psnr is not None for row in self.rows)
+        return all(row.quality() is None for row in self.rows)
 
     def rows_of(self, scene: str) -> list[Row]:
         return [row for row in self.rows if row.scene == scene]
@@ -140,20 +94,35 @@ class BenchReport(Report):
         """Each codec's sizes and PSNRs, smallest first."""
         curves: dict[str, list[Point]] = {}
         for row in self.rows_of(scene):
-            if row.size and row.psnr is not None:
-                curves.setdefault(row.codec, []).append((row.size, row.psnr))
+            if row.size and (psnr := row.quality()) is not None:
+                curves.setdefault(row.codec, []).append((row.size, psnr))
         return {codec: sorted(points) for codec, points in curves.items()}
 
-    def figure(self, scene: str | None = None, metric: str = "psnr") -> Figure:
-        """A Matplotlib figure of "psnr" or "ssim" against size, for the scene named or else the first."""
+    def metrics(self) -> list[str]:
+        """Those that were measured, and so can be plotted."""
+        return ["psnr", "ssim"] + ["lpips"] * any(row.quality("lpips") is not None for row in self.rows)
+
+    def paper_table(self, means: bool = True) -> PaperTable:
+        """Quality, size and splat count, as means over each dataset or else for each scene."""
+        return PaperTable(self.means if means else [scene_group(s, self.rows) for s in self.scenes], means)
+
+    def figure(self, scene: str | None = None, metric: str = "psnr", **style: Any) -> Figure:
+        """A Matplotlib figure of "psnr", "ssim" or "lpips" against size. `size` is (width, height) in inches.
+
+        `scene` names a scene, a dataset or "all scenes"; the default is the first scene.
+        """
         from splatpack.bench.output.plots import draw_curves
 
-        for facts in self.scenes:
-            if scene in (None, facts.name):
-                return draw_curves(facts, self.rows, metric)
-        raise OptionError(f"there is no scene named {scene!r} in this sweep")
+        if metric not in self.metrics():
+            raise OptionError(f"this sweep has no metric {metric!r}; choose from {', '.join(self.metrics())}")
+        groups = [*self.paper_table(means=False).groups, *self.means]
+        for group in groups:
+            if scene in (None, group.name):
+                return draw_curves(group, self.rows, metric, **style)
+        raise OptionError(f"this sweep has no scene {scene!r}; it has {', '.join(g.name for g in groups)}")
 
     def result_table(self, scene: str) -> Table:
+        """Against renders of the source."""
         return Table([_cells(row) for row in self.rows_of(scene)], (scene, *_HEADINGS))
 
     def bd_table(self, scene: str) -> Table:
@@ -161,53 +130,45 @@ class BenchReport(Report):
         for rate in (rate for rate in self.bd_rates if rate.scene == scene):
             if rate.percent is not None:
                 rows.append((rate.codec, f"{rate.percent:+.1f}%", _times(rate.percent), _span(rate)))
-            elif len(frontier(curves[rate.codec])) > 1:
-                rows.append((rate.codec, "", "", "none in common"))
+            else:
+                rows.append((rate.codec, "", "", "none in common" if rate.codec in curves else "no result"))
         return Table(rows, (f"against {self.anchor}", "BD-rate", "size", "PSNR"))
 
     def mean_table(self) -> Table:
-        """Empty for one scene."""
-        means = self.mean_bd_rates.items() if len(self.scenes) > 1 else ()
-        rows = [(codec, f"{percent:+.1f}%", _times(percent)) for codec, percent in means]
-        return Table(rows, (f"all scenes, against {self.anchor}", "BD-rate", "size"))
+        """The mean BD-rates. Empty for one scene."""
+        rows = [(codec, f"{percent:+.1f}%", _times(percent)) for codec, percent in self.mean_bd_rates.items()]
+        rows += [(codec, "", f"none on {', '.join(scenes)}") for codec, scenes in self.left_out.items()]
+        return Table(rows * (len(self.scenes) > 1), (f"all scenes, against {self.anchor}", "BD-rate", "size"))
 
     def bits_table(self, scene: str) -> Table:
         rows = [row for row in self.rows_of(scene) if row.bits]
-        names = _bit_names(rows)
-        cells = [(row._label, *(_number(row.bits.get(name), ".2f") for name in names)) for row in rows]
+        names = attribute_names(rows)
+        cells = [(row.label(), *(number(row.bits.get(name), ".2f") for name in names)) for row in rows]
         return Table(cells, ("bits per splat", *names))
 
     def tables(self) -> list[Table]:
-        own = [table(scene.name) for scene in self.scenes for table in (self.result_table, self.bd_table)]
-        return [*own, self.mean_table(), Table([("report", str(Path(self.folder) / "report.html"))])]
+        tables = []
+        for scene in self.scenes:
+            paper = PaperTable([scene_group(scene, self.rows)], means=False)
+            tables += paper.tables() if scene.photos else [self.result_table(scene.name)]
+            tables.append(self.bd_table(scene.name))
+        if len(self.scenes) > 1 and self.scenes[0].photos:
+            tables += self.paper_table().tables()
+        return [*tables, self.mean_table(), Table([("report", str(Path(self.folder) / "report.html"))])]
 
-    def csv(self) -> str:
-        """One line for each row, with a `bits_` column for each attribute."""
-        names = [f.name for f in fields(Row) if f.repr and f.name != "bits"]
-        attributes, text = _bit_names(self.rows), io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow([*names, *(f"bits_{name}" for name in attributes)])
-        for row in self.rows:
-            writer.writerow([*(_inert(getattr(row, name)) for name in names), *map(row.bits.get, attributes)])
-        return text.getvalue()
+    def _size_factors(self) -> dict[str, dict[str, float]]:
+        """Each codec's size over the anchor's, on each scene where it has a BD-rate."""
+        factors: dict[str, dict[str, float]] = {}
+        for rate in self.bd_rates:
+            own = factors.setdefault(rate.codec, {})
+            if rate.percent is not None:
+                own[rate.scene] = 1 + rate.percent / 100
+        return factors
 
     def _repr_html_(self) -> str:
         paths = [path for name in self.plots if (path := Path(self.folder) / name).exists()]
         images = [f'<img width="800" src="{data_url(path.read_bytes(), "image/png")}">' for path in paths]
         return "".join(images) + super()._repr_html_()
-
-
-def _bit_names(rows: Sequence[Row]) -> list[str]:
-    return sorted(dict.fromkeys(name for row in rows for name in row.bits), key=lambda name: name == "other")
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
-
-
-def _number(value: float | None, layout: str, unit: str = "") -> str:
-    return "" if value is None else "identical" if math.isinf(value) else f"{value:{layout}}{unit}"
 
 
 def _times(percent: float) -> str:
@@ -216,21 +177,21 @@ def _times(percent: float) -> str:
 
 
 def _span(rate: BdRate) -> str:
-    return f"at {rate.low:.1f} dB" if rate.low == rate.high else f"{rate.low:.1f} to {rate.high:.1f} dB"
+    return f"at {rate.low:.2f} dB" if rate.low == rate.high else f"{rate.low:.2f} to {rate.high:.2f} dB"
 
 
 def _cells(row: Row) -> tuple[str, ...]:
     memory = max(row.encode_memory or 0, row.decode_memory or 0)
     return (
-        row._label,
+        row.label(),
         format_size(row.size) if row.size else "",
-        _number(row.ratio, ".1f", "x"),
-        _number(row.bits_per_splat, ".1f"),
-        _number(row.psnr, ".2f"),
-        _number(row.worst_psnr, ".2f"),
-        _number(row.ssim, ".4f"),
-        _number(row.encode_seconds, ".2f", " s"),
-        _number(row.decode_seconds, ".2f", " s"),
+        number(row.ratio, ".1f", "x"),
+        number(row.bits_per_splat, ".1f"),
+        number(row.psnr, ".2f"),
+        number(row.worst_psnr, ".2f"),
+        number(row.ssim, ".4f"),
+        number(row.encode_seconds, ".2f", " s"),
+        number(row.decode_seconds, ".2f", " s"),
         format_size(memory) if memory else "",
         "" if row.status == "ok" else row.status,
     )

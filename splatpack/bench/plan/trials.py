@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -15,12 +16,29 @@ from splatpack.formats.registry import all_formats, get_format
 
 DEFAULT_QUALITIES = (34.0, 38.0, 42.0, 46.0)
 
+# How a sweep of the default qualities is extended until its curve overlaps the anchor's.
+_STEP_DB = 4
+"""The spacing of the default qualities."""
+_ENOUGH_OVERLAP_DB = 3
+_QUALITY_LIMITS_DB = (18, 62)
+_LEAST_PROGRESS_DB = 0.5
+"""A step that moves the measured PSNR by less has met the format's own limit."""
+
 _CHUNKED_SH = ("codebook:256", "codebook:4096", "codebook:16384", "spz", "8bit")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A user's Python function, pickled for a worker process, with its keyword arguments."""
+
+    function: bytes = field(repr=False)
+    settings: dict[str, Any]
+    takes_cameras: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """One point of a codec's curve. It has `encode`, an outside command, or else a `format` of ours."""
+    """One point of a codec's curve: a command or function in `encode`, or else a `format` of ours."""
 
     codec: str
     setting: str = ""
@@ -31,8 +49,10 @@ class Trial:
     """Whether `options` are those of `compress`, not those of the format's writer."""
     options: dict[str, Any] = field(default_factory=dict)
     """Among those of `compress`, "cameras" is True for the scene's training cameras."""
-    encode: tuple[str, ...] = ()
-    decode: tuple[str, ...] = ()
+    before: tuple[Call, ...] = ()
+    """Functions that the scene goes through, in order, before it is encoded."""
+    encode: tuple[str, ...] | Call = ()
+    decode: tuple[str, ...] | Call = ()
     """Empty if splatpack is to read the file."""
     folder: str | None = None
     """Where the commands run."""
@@ -43,9 +63,19 @@ class Trial:
     """For a scene without SH, this would repeat its codec's first trial."""
 
     @property
+    def words(self) -> list[str]:
+        """Of its commands."""
+        return [word for step in (self.encode, self.decode) if not isinstance(step, Call) for word in step]
+
+    @property
     def needs_cameras(self) -> bool:
-        words = (*self.encode, *self.decode)
-        return self.options.get("cameras") is True or any("{cameras}" in word for word in words)
+        return self.options.get("cameras") is True or any("{cameras}" in word for word in self.words)
+
+    @property
+    def takes_cameras(self) -> bool:
+        """Whether the training cameras, if there are any, can change its result."""
+        calls = [step for step in (*self.before, self.encode, self.decode) if isinstance(step, Call)]
+        return self.needs_cameras or any(call.takes_cameras for call in calls)
 
     @property
     def hints(self) -> tuple[str, ...]:
@@ -65,12 +95,12 @@ def own_trial(codec: str, setting: str, format: str, options: Mapping[str, Any],
 
 
 def setting_name(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={_short(value)}" for key, value in values.items())
+    return " ".join(f"{key}={value_name(value)}" for key, value in values.items())
 
 
-def _short(value: Any) -> str:
+def value_name(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return "/".join(map(_short, value))
+        return "/".join(map(value_name, value))
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
@@ -132,15 +162,30 @@ def _chunked_with(stage_id: str) -> Codec | None:
     return Codec.preset("chunked").using(**choice) if stage.attributes else None
 
 
-def codec_trials(name: str, codecs: Any) -> list[Trial]:
-    """The trials of one `Codec`, a list of them, or a mapping from the names of settings to them."""
-    if isinstance(codecs, Codec):
-        codecs = {"": codecs}
-    elif not isinstance(codecs, Mapping):
-        codecs = dict(enumerate(codecs, 1))
-    if not all(isinstance(codec, Codec) for codec in codecs.values()):
-        raise OptionError(f"codec {name!r} must be a Codec, a list of them, or a mapping to them")
-    return [own_trial(name, _short(key), "spk", {"codec": codec.to_json()}) for key, codec in codecs.items()]
+def next_quality(measured: Mapping[float, float], anchor: Sequence[float]) -> float | None:
+    """A further target that takes an adaptive curve towards the anchor's, or None if that needs none.
+
+    `measured` is the PSNR that each target gave, and `anchor` the PSNRs of the anchor's settings.
+    """
+    targets, anchor = sorted(measured), list(filter(math.isfinite, anchor))
+    if len(targets) < 2 or not anchor:
+        return None
+    low, high = min(measured.values()), max(measured.values())
+    overlap = min(high, max(anchor)) - max(low, min(anchor))
+    if overlap >= min(_ENOUGH_OVERLAP_DB, max(anchor) - min(anchor)):
+        return None
+    side = -1 if low - min(anchor) > max(anchor) - high else 1
+    inner, end = targets[::side][-2:]
+    if not side * (measured[end] - measured[inner]) >= _LEAST_PROGRESS_DB:
+        return None
+    quality = end + side * _STEP_DB
+    return quality if _QUALITY_LIMITS_DB[0] <= quality <= _QUALITY_LIMITS_DB[1] else None
+
+
+def at_quality(trial: Trial, quality: float) -> Trial:
+    """An adaptive built-in trial with another target."""
+    target = {"quality": quality}
+    return dataclasses.replace(trial, setting=setting_name(target), options=trial.options | target)
 
 
 def choose(trials: Sequence[Trial], patterns: Sequence[str] | None) -> list[Trial]:
@@ -155,7 +200,7 @@ def choose(trials: Sequence[Trial], patterns: Sequence[str] | None) -> list[Tria
 
 
 def for_degree(trials: Sequence[Trial], sh_degree: int) -> list[Trial]:
-    """Without SH, a sweep over SH settings shrinks to one trial."""
+    """Without SH, a sweep over SH settings shrinks to its first trial."""
     shrunk = {trial.codec for trial in trials if trial.needs_sh and not sh_degree}
     kept = [trial for trial in trials if not (trial.needs_sh and trial.codec in shrunk)]
     return [dataclasses.replace(t, setting="") if t.codec in shrunk else t for t in kept]

@@ -1,74 +1,83 @@
-"""Scoring many decoded scenes against one source, whose pictures are rendered once."""
+"""Scoring many decoded scenes against one source and its photos, which are rendered and read once."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from splatpack.bench.output.rows import Row
+from splatpack.bench.plan.scenes import BenchScene
 from splatpack.errors import OptionError
 from splatpack.formats.registry import open_source
 from splatpack.jobs.compare import LEAST_COVERAGE, judging_views
-from splatpack.jobs.comparison import Score
+from splatpack.jobs.comparison import PhotoScore, Score
 from splatpack.jobs.excerpt import held_if_small
-from splatpack.render.camera import Camera
 from splatpack.render.images import to_bytes
+from splatpack.render.perceptual import Lpips
 from splatpack.render.streaming import render_source
-from splatpack.source import Source
 
 _PICTURE_WIDTH, _PICTURE_HEIGHT = 800, 600
 
 
-@dataclass(frozen=True)
-class Verdict:
-    count: int
-    score: Score
-    worst_psnr: float
-    picture: bytes
+class Scorer:
+    """Gives the figures of `splatpack compare`. The source's renders and the photos wait in `folder`.
 
+    LPIPS is slow, so with photos it is measured only against them.
+    """
 
-class Judge:
-    """Gives the figures of `splatpack compare`. The source's pictures wait in `folder`."""
-
-    def __init__(
-        self, ply: Path, name: str, cameras: Sequence[Camera] | None, views: int, folder: Path
-    ) -> None:
-        self._folder = folder
+    def __init__(self, scene: BenchScene, ply: Path, views: int, lpips: Lpips | None, folder: Path) -> None:
+        self._folder, self._lpips, self._has_photos = folder, lpips, bool(scene.photos)
+        details, against_photos, coverage = [], [], 0.0
+        for number, photo in enumerate(scene.photos):
+            np.save(folder / f"photo{number}.npy", to_bytes(photo.read()))
         with open_source(ply) as opened:
             source = held_if_small(opened)
-            generated, self._near = judging_views(source, 0 if cameras else views)
-            self._cameras = list(cameras or generated)
-            details, seen = [], 0.0
+            generated, self._near = judging_views(source, 0 if scene.cameras else views)
+            self._cameras = scene.cameras or generated
             for number, canvas in enumerate(render_source(source, self._cameras, self._near)):
                 np.save(folder / f"view{number}.npy", canvas.image)
                 details.append(float(np.abs(np.diff(canvas.image[::4], axis=1)).mean()))
-                seen = max(seen, 1 - float(canvas.transmittance.min()))
-        if seen < LEAST_COVERAGE:
-            raise OptionError(f"{name}: the cameras see none of it, so that no loss would show")
+                coverage = max(coverage, 1 - float(canvas.transmittance.min()))
+                against_photos += self._against_photo(number, canvas.image)
+        if coverage < LEAST_COVERAGE:
+            raise OptionError(f"{scene.name}: the cameras see none of it, so that no loss would show")
         self._shown = int(np.argmax(details))
         self.picture = _webp(np.load(folder / f"view{self._shown}.npy"))
         """The source in the view with the most detail."""
+        self.photos = PhotoScore.mean("source", against_photos) if against_photos else None
+        """The source's own score."""
 
-    def judge(self, decoded: Path) -> Verdict:
-        scores, picture = [], b""
+    def score(self, decoded: Path, row: Row) -> bytes:
+        """Fill in the row's count and scores, and return its picture."""
+        scores, against_photos, picture = [], [], b""
+        lpips = None if self._has_photos else self._lpips
         with open_source(decoded) as source:
-            for number, image in enumerate(self._images(source)):
-                scores.append(Score.between("", np.load(self._folder / f"view{number}.npy"), image))
-                picture = _webp(image) if number == self._shown else picture
-            return Verdict(
-                source.header.count, Score.pooled("", scores), min(s.psnr for s in scores), picture
-            )
+            for number, canvas in enumerate(render_source(held_if_small(source), self._cameras, self._near)):
+                original = np.load(self._folder / f"view{number}.npy")
+                scores.append(Score.between("", original, canvas.image, lpips))
+                against_photos += self._against_photo(number, canvas.image)
+                picture = _webp(canvas.image) if number == self._shown else picture
+            row.count = source.header.count
+        total = Score.pooled("", scores)
+        row.psnr, row.ssim, row.lpips = total.psnr, total.ssim, total.lpips
+        row.worst_psnr = min(score.psnr for score in scores)
+        row.photos = PhotoScore.mean("", against_photos) if against_photos else None
+        return picture
 
-    def _images(self, source: Source) -> Iterator[np.ndarray]:
-        return (canvas.image for canvas in render_source(held_if_small(source), self._cameras, self._near))
+    def _against_photo(self, number: int, image: np.ndarray) -> list[Score]:
+        """One score, or none if the scene has no photos."""
+        if not self._has_photos:
+            return []
+        photo = np.load(self._folder / f"photo{number}.npy")
+        return [Score.against_photo(self._cameras[number].name, image, photo, self._lpips)]
 
 
 def _webp(image: np.ndarray) -> bytes:
     """The middle of a picture, neither scaled nor lossy: either would hide what a codec did."""
+    from PIL import Image
+
     top, left = max(0, (len(image) - _PICTURE_HEIGHT) // 2), max(0, (image.shape[1] - _PICTURE_WIDTH) // 2)
     file, middle = io.BytesIO(), image[top : top + _PICTURE_HEIGHT, left : left + _PICTURE_WIDTH]
     Image.fromarray(to_bytes(middle)).save(file, "webp", lossless=True, method=1, quality=25)
