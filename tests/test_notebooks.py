@@ -9,7 +9,7 @@ import splatpack
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 QUICK = {
     "1": "SCENE = 'own.ply'",
-    "2": "SPLATS, CODECS = 1500, ['splat', 'spk-half']",
+    "2": "SPLATS, KEEP, OTHERS = 1500, [0.5], []",
     "3": "SPLATS, STEPS, SIZES = 1500, [0.05], [16]",
     "4": "SPLATS = 6000",
 }
