@@ -286,7 +286,7 @@ def test_damage_is_shown_beside_what_is_left_and_can_be_retried(new_tab, host, a
     whole = server.files["scene.spk"]
     server.files["scene.spk"] = whole[:-50] + b"?" * 50
     tab = new_tab().open(server.url + "#detail=0")
-    assert tab.page.inner_text("#error-text").startswith("tree.spk: damaged: the block fails its checksum")
+    assert tab.page.inner_text("#error-text").startswith("scene.spk: damaged: the block fails its checksum")
     assert 0 < tab.run("v.streams[0].drawnCount") < tab.run("v.streams[0].reader.count")
 
     server.files["scene.spk"] = whole

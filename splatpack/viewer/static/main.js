@@ -3,19 +3,18 @@
 import { formatAddress, parseAddress } from "./address.js";
 import { importChecked } from "./libraries.js";
 import { Panels } from "./panels.js";
+import { DEFAULT_BUDGET, Stream } from "./spk/streaming/stream.js";
+import { Workers, unbundledWorkers } from "./spk/streaming/workers.js";
 import { Stage } from "./stage.js";
-import { Stream } from "./stream.js";
 import { Frame } from "./vectors.js";
 import { Viewer } from "./viewer.js";
-
-const IS_HANDHELD = matchMedia("(pointer: coarse)").matches;
 
 export async function start() {
   const settings = JSON.parse(document.getElementById("settings").textContent);
   const defaults = {
     // Two files are there to be compared, which needs the finest level of both.
     detail: settings.scenes.length > 1 ? 0 : 1,
-    budget: settings.budget ?? (IS_HANDHELD ? 1_000_000 : 4_000_000),
+    budget: settings.budget ?? DEFAULT_BUDGET,
     background: 0,
     ui: 1,
     mode: "orbit",
@@ -29,7 +28,9 @@ export async function start() {
 
   // The first blocks are fetched and decoded while the engine, which is far larger, is on its way.
   const zstd = importChecked(settings.libraries.zstd);
-  const streams = settings.scenes.map((scene) => new Stream(scene, frame, zstd));
+  const workers = zstd.then(({ module, url }) => new Workers(module, unbundledWorkers(url)));
+  const place = { origin: frame.centre, scale: frame.factor };
+  const streams = settings.scenes.map(({ url }) => new Stream(url, workers, "playcanvas", place));
   const [engine] = await Promise.all([importChecked(settings.libraries.engine), zstd]);
   const stage = new Stage(engine.module, document.getElementById("canvas"), streams.length);
 

@@ -1,19 +1,9 @@
 // Everything that touches the PlayCanvas engine. Points here are in the coordinates of `Frame`.
 
 import { drawDifference } from "./difference.js";
+import { PlayCanvasTarget } from "./spk/engines/playcanvas-target.js";
 import { axesOf, dot, focalOf, length, subtract } from "./vectors.js";
 
-const numbered = (name, count) => Array.from({ length: count }, (_, i) => `${name}_${i}`);
-const COLUMNS = [
-  "x",
-  "y",
-  "z",
-  ...numbered("scale", 3),
-  ...numbered("rot", 4),
-  "opacity",
-  ...numbered("f_dc", 3),
-];
-const NO_VALUES = new Float32Array(0);
 const MOST_PIXEL_RATIO = 2;
 /** The near plane, as a share of the distance to the target. */
 const NEAR = 1 / 25;
@@ -110,30 +100,27 @@ export class Stage {
 }
 
 class Pane {
-  /** Whether any splats have reached the screen. */
-  hasDrawn = false;
+  /** What the pane's stream draws into. */
+  splats;
   /** Pixels of the camera's picture, and the shares of the canvas's width between which it shows. */
   size = [1, 1];
   window = [0, 1];
   #viewport = [0, 1];
   #pc;
   #app;
-  #layer;
   #eye;
-  #shown = new Set();
 
   constructor(pc, app) {
     this.#pc = pc;
     this.#app = app;
-    this.#layer = new pc.Layer();
-    app.scene.layers.pushTransparent(this.#layer);
+    const layer = new pc.Layer();
+    app.scene.layers.pushTransparent(layer);
     this.#eye = new pc.Entity();
-    this.#eye.addComponent("camera", { layers: [this.#layer.id], frustumCulling: false });
+    this.#eye.addComponent("camera", { layers: [layer.id], frustumCulling: false });
     this.#eye.camera.camera._scissorRectClear = true; // Without this the engine ignores `scissorRect`.
     app.root.addChild(this.#eye);
-    app.systems.gsplat.on("frame:ready", (_, layer, isReady) => {
-      if (layer === this.#layer && isReady) this.hasDrawn = true;
-    });
+    this.splats = new PlayCanvasTarget(pc, app, { camera: this.#eye, layers: [layer.id] });
+    app.root.addChild(this.splats.entity);
   }
 
   aim(pose, near, viewport, window, background) {
@@ -154,40 +141,6 @@ class Pane {
     });
   }
 
-  /** Uploads what worker.js gives. The handle that results is not shown yet, and is null for no splats. */
-  add({ values, count, stride, higher }, isAntialiased) {
-    if (count === 0) return null;
-    const pc = this.#pc;
-    const properties = [...COLUMNS, ...numbered("f_rest", higher)].map((name, i) => {
-      return { type: "float", name, byteSize: 4, storage: values.subarray(i * stride, i * stride + count) };
-    });
-    const data = new pc.GSplatData([{ name: "vertex", count, properties }]);
-    data.activated = true;
-    const resource = new pc.GSplatResource(this.#app.graphicsDevice, data);
-    resource.antiAlias = isAntialiased;
-    const alphas = data.getProp("opacity").slice();
-    // The engine keeps these arrays, which are twice the size of its textures, but does not read them again.
-    for (const property of properties) property.storage = NO_VALUES;
-    const entity = new pc.Entity();
-    entity.enabled = false;
-    entity.addComponent("gsplat", { layers: [this.#layer.id] });
-    entity.gsplat.resource = resource;
-    this.#app.root.addChild(entity);
-    return { entity, resource, alphas };
-  }
-
-  show(handle, isShown) {
-    if (!handle) return;
-    handle.entity.enabled = isShown;
-    this.#shown[isShown ? "add" : "delete"](handle);
-    this.#app.renderNextFrame = true;
-  }
-
-  remove(handle) {
-    handle?.entity.destroy();
-    handle?.resource.destroy();
-  }
-
   /** Walks from the front through the centres that lie near the ray, until they make up a surface. */
   pick(pose, x, y) {
     const [[width, height], [left, right]] = [this.size, this.#viewport];
@@ -200,7 +153,7 @@ class Pane {
     const spread = ((0.015 * Math.min(width, height)) / focal) ** 2;
     const { nearClip } = this.#eye.camera;
     const hits = [];
-    for (const { resource, alphas } of this.#shown) {
+    for (const { resource, alphas } of this.splats.shown) {
       const { centers } = resource;
       for (let i = 0; i < alphas.length; i++) {
         const dx = centers[3 * i] - ex;

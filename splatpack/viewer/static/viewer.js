@@ -3,9 +3,6 @@
 import { Gestures } from "./gestures.js";
 import { Rig } from "./rig.js";
 
-/** New blocks may take half of a frame's time, or this if it is more. */
-const LEAST_SPARE_MILLISECONDS = 10;
-
 /**
  * Events: "change" when the pose or an option has changed, "progress" when a stream's figures have, and
  * "firstframe" when splats first reach the screen.
@@ -29,7 +26,7 @@ export class Viewer extends EventTarget {
   #rig = new Rig();
   #gestures;
   #hasChanged = true;
-  #drawnPanes = 0;
+  #hasNews = true;
   #waiting = [];
 
   constructor(stage, streams, frame, home, options) {
@@ -42,6 +39,7 @@ export class Viewer extends EventTarget {
       const point = stage.pick(this.#rig.pose, x, y);
       if (point) this.#rig.visit(point);
     });
+    for (const stream of streams) stream.addEventListener("progress", () => (this.#hasNews = true));
     new ResizeObserver(() => (this.#hasChanged = true)).observe(stage.canvas);
     stage.run((seconds) => this.#step(seconds));
   }
@@ -82,25 +80,23 @@ export class Viewer extends EventTarget {
       rig.advance(seconds);
       [this.isHome, this.#hasChanged] = [false, true];
     }
-    const drawnPanes = stage.panes.filter((pane) => pane.hasDrawn).length;
-    if (drawnPanes && this.firstFrameBytes === null) {
+    if (stage.panes.some((pane) => pane.splats.hasDrawn) && this.firstFrameBytes === null) {
       this.firstFrameBytes = streams.reduce((sum, stream) => sum + stream.file.received, 0);
       tell("firstframe");
     }
-    const isNewView = this.#hasChanged || drawnPanes > this.#drawnPanes;
     if (this.#hasChanged) {
       this.#hasChanged = false;
       stage.show(rig.pose, this.options);
       tell("change");
     }
-    this.#drawnPanes = drawnPanes;
-    const spareMilliseconds = Math.max(LEAST_SPARE_MILLISECONDS, 500 * seconds);
-    streams.forEach((stream, i) => {
-      if (isNewView || stream.isStale)
-        stream.update(stage.panes[i], this.pose, this.options, spareMilliseconds);
-    });
-    if (streams.some((stream) => stream.hasNews)) tell("progress");
-    for (const stream of streams) stream.hasNews = false;
+    const { detail, budget } = this.options;
+    streams.forEach((stream, i) =>
+      Object.assign(stream, { detail, budget }).update(stage.panes[i].splats, seconds),
+    );
+    if (this.#hasNews) {
+      this.#hasNews = false;
+      tell("progress");
+    }
     if (
       this.#waiting.length &&
       !rig.isMoving &&

@@ -1,7 +1,8 @@
 // Column lists: how the description, the tables and each block store their arrays.
 
 import { widenHalves } from "./bytes.js";
-import { SpkError, expect } from "./errors.js";
+import { expect } from "./errors.js";
+import { contentSize, unpack } from "./zstd.js";
 
 const ARRAYS = new Map([
   ["b1", Uint8Array],
@@ -63,28 +64,6 @@ export function readColumns(cursor, groups, limit, decompress) {
     }
     return columns;
   });
-}
-
-/** The size that a zstd frame's header states (RFC 8878, section 3.1.1.1). */
-function contentSize(frame) {
-  const isFrame = frame[0] === 0x28 && frame[1] === 0xb5 && frame[2] === 0x2f && frame[3] === 0xfd;
-  const isSingleSegment = (frame[4] >> 5) & 1;
-  const start = 6 - isSingleSegment + [0, 1, 2, 4][frame[4] & 3];
-  const width = [isSingleSegment, 2, 4, 8][frame[4] >> 6];
-  expect(isFrame && width && start + width <= frame.length, "a column is not a zstd frame with a size");
-  const size = frame.subarray(start, start + width).reduceRight((sum, byte) => sum * 256 + byte, 0);
-  return width === 2 ? size + 256 : size;
-}
-
-function unpack(frame, size, decompress) {
-  let bytes;
-  try {
-    bytes = size ? decompress(frame) : new Uint8Array(0);
-  } catch (cause) {
-    throw new SpkError(`damaged: a column cannot be decompressed: ${cause.message}`, { cause });
-  }
-  expect(bytes.length === size, "a column is not of the size that it states");
-  return bytes;
 }
 
 function fromPlanes(planes, type) {

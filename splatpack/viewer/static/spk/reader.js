@@ -2,7 +2,7 @@
 
 import { crc32, viewOf } from "./bytes.js";
 import { parseDescription } from "./description.js";
-import { SpkError, expect } from "./errors.js";
+import { SpkError, cutShort, expect } from "./errors.js";
 import { MOST_RECORD_BYTES, RECORD_OVERHEAD, openRecord, recordSize } from "./records.js";
 
 const MAGIC = [0x89, 0x53, 0x50, 0x4b];
@@ -13,11 +13,18 @@ export const MOST_BLOCK_SPLATS = 262144;
 
 const uint64 = (view, at) => Number(view.getBigUint64(at, true));
 
+/** What hosts commonly send in place of a file. */
+function guessKind(bytes) {
+  const text = new TextDecoder().decode(bytes).trimStart();
+  if (text.startsWith("version https://git-lfs")) return ", but a Git LFS pointer to one";
+  return text.startsWith("<") ? ", but a web page" : "";
+}
+
 /**
  * A file's header and index, read by range.
  *
  * Each of `blocks` has `number`, `offset`, `size`, `count`, the corners `low` and `high`, `parent` (a block
- * or null), `childCount`, `children` (those that the index has given so far) and `error`.
+ * or null), `depth`, `childCount`, `children` (those that the index has given so far) and `error`.
  */
 export class SpkReader {
   /** Bytes in the file, splats in the scene, and blocks with the inner ones included. */
@@ -29,6 +36,7 @@ export class SpkReader {
   tables;
   blocks = [];
   #read;
+  #trueLength;
   #nextPage;
   #pageEntries = 4;
 
@@ -36,11 +44,13 @@ export class SpkReader {
    * Reads the preamble, the description and the tables.
    *
    * `read(offset, length)` gives, or promises, a Uint8Array, which is short only where the file ends.
-   * `decompress` turns a zstd frame into a Uint8Array, as that of fzstd does.
+   * `decompress` turns a zstd frame into a Uint8Array, as that of fzstd does. `trueLength` gives
+   * the file's length if that is known, for the message about a file that is cut short.
    */
-  static async open(read, decompress) {
+  static async open(read, decompress, trueLength = () => null) {
+    if (typeof decompress !== "function") throw new TypeError("the second argument must be a zstd decoder");
     const reader = new SpkReader();
-    reader.#read = read;
+    [reader.#read, reader.#trueLength] = [read, trueLength];
     reader.#parsePreamble(await read(0, PREAMBLE_BYTES));
     const description = await reader.#readRecord(PREAMBLE_BYTES, "D");
     reader.description = parseDescription(description, decompress);
@@ -89,7 +99,8 @@ export class SpkReader {
   }
 
   #parsePreamble(bytes) {
-    if (!MAGIC.every((byte, i) => bytes[i] === byte)) throw new SpkError("not a .spk file");
+    if (!MAGIC.every((byte, i) => bytes[i] === byte))
+      throw new SpkError(`not a .spk file${guessKind(bytes)}`);
     if (bytes.length < PREAMBLE_BYTES) throw new SpkError("cut short: the file ends inside its preamble");
     const view = viewOf(bytes);
     const version = view.getUint32(4, true);
@@ -97,15 +108,15 @@ export class SpkReader {
     expect(crc32(bytes.subarray(0, 40)) === view.getUint32(40, true), "the preamble fails its checksum");
     [this.size, this.count, this.blockCount, this.#nextPage] = [8, 16, 24, 32].map((at) => uint64(view, at));
     expect(this.#nextPage >= PREAMBLE_BYTES, "there is no index");
+    expect(this.size <= Number.MAX_SAFE_INTEGER, "the stated size is impossible");
   }
 
   async #readExactly(offset, length) {
     expect(offset + length <= this.size, `the record at byte ${offset} runs past the end of the file`);
     const bytes = await this.#read(offset, length);
-    if (bytes.length < length) {
-      throw new SpkError(`cut short: the file ends before byte ${offset + length} of ${this.size}`);
-    }
-    return bytes;
+    if (bytes.length >= length) return bytes;
+    const known = bytes.length ? offset + bytes.length : this.#trueLength();
+    throw cutShort(known ?? offset, this.size, known === null ? "at most " : "");
   }
 
   async #readRecord(offset, kind, likelyPayload = 0) {
@@ -129,12 +140,15 @@ export class SpkReader {
       low: corner(8),
       high: corner(20),
       parent: this.blocks[parent] ?? null,
+      depth: (this.blocks[parent]?.depth ?? -1) + 1,
       childCount: tree ? view.getUint32(at + 36, true) : 0,
       children: [],
       error: tree ? view.getFloat32(at + 40, true) : 0,
     };
     const fits = block.size <= Math.min(MOST_RECORD_BYTES, this.size - offset);
     expect(fits && block.count <= MOST_BLOCK_SPLATS, `block ${block.number} is too large`);
+    const last = this.blocks.at(-1);
+    expect(!last || offset >= last.offset + last.size, `block ${block.number} overlaps the one before`);
     const hasPlace = parent === -1 || block.parent?.children.length < block.parent?.childCount;
     expect(hasPlace, `block ${block.number} has no place in the tree`);
     block.parent?.children.push(block);

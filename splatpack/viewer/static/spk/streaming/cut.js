@@ -1,29 +1,8 @@
 // Which blocks a view needs, by the rules of "The tree" in docs/spk-format.md. Nothing here fetches or draws.
+// `measure` is a function from view.js.
 
-import { axesOf, focalOf, mix } from "./vectors.js";
-
-const MARGIN = 4;
-
-/**
- * A function that gives a block's `distance`, whether it `isSeen`, and its error in `pixels`, for a picture
- * of this size. The pose is relative to the file's origin.
- */
-export function measurer(pose, width, height) {
-  const { eye } = pose;
-  const { forward, right, above } = axesOf(pose);
-  const focal = focalOf(pose, width, height);
-  const inward = (side, pixels) => [1, -1].map((sign) => mix([side, sign * focal], [forward, pixels / 2]));
-  const normals = [forward, ...inward(right, width), ...inward(above, height)];
-  return (block) => {
-    const { low, high, error } = block;
-    const gap = (i) => Math.max(low[i] - eye[i], 0, eye[i] - high[i]);
-    const reach = (n, i) => n[i] * ((n[i] > 0 ? high[i] + MARGIN * error : low[i] - MARGIN * error) - eye[i]);
-    const distance = Math.hypot(gap(0), gap(1), gap(2)) || 0;
-    const isSeen = !normals.some((n) => reach(n, 0) + reach(n, 1) + reach(n, 2) < 0);
-    const pixels = isSeen ? (focal * error) / Math.max(distance, error) || 0 : 0;
-    return { block, distance, isSeen, pixels };
-  };
-}
+/** No real tree is this deep. A hostile one could overflow the stack. */
+const MOST_DEPTH = 200;
 
 const byUrgency = (a, b) => a.isSeen - b.isSeen || a.pixels - b.pixels || b.distance - a.distance;
 
@@ -44,7 +23,7 @@ export function chooseRoots(roots, measure, budget) {
 export function chooseCut(roots, measure, { detail, budget }, isHeld) {
   const cut = { replaced: new Set(), needsIndex: false, isLimiting: false };
   const queue = new Heap(byUrgency);
-  const consider = (block) => block.childCount > 0 && queue.push(measure(block));
+  const consider = (block) => block.childCount > 0 && block.depth < MOST_DEPTH && queue.push(measure(block));
   const total = (blocks) => blocks.reduce((sum, block) => sum + block.count, 0);
   let room = budget - total(roots);
   roots.forEach(consider);

@@ -1,31 +1,24 @@
-// Decodes blocks, and lays their splats out as the engine takes them.
+// Lays a block's splats out as PlayCanvas takes them. This runs in a worker.
 
-import { BlockDecoder } from "./spk/blocks.js";
+const numbered = (name, count) => Array.from({ length: count }, (_, i) => `${name}_${i}`);
+
+/** The engine's name for each column, where a splat has this many `higher` SH coefficients. */
+export const columnNames = (higher) => [
+  ...["x", "y", "z", ...numbered("scale", 3), ...numbered("rot", 4), "opacity"],
+  ...[...numbered("f_dc", 3), ...numbered("f_rest", higher)],
+];
 
 const MOST_HALF = 60000;
 /** A splat whose values add up to more than this, or to NaN, would upset the engine's sort. */
 const MOST_SUM = 1e15;
 
-let setup;
-let decoder;
-
-onmessage = async ({ data }) => {
-  if (data.setup) return void (setup = data.setup);
-  try {
-    decoder ??= new BlockDecoder(setup.description, setup.tables, (await import(setup.zstd)).decompress);
-    const columns = toColumns(decoder.decode(data.record, data.entry), setup);
-    postMessage(columns, [columns.values.buffer]);
-  } catch (error) {
-    postMessage({ error: error.message });
-  }
-};
-
 /**
- * `values` holds one column after another, `stride` apart, in the order of stage.js. Scales are lengths and
- * opacities lie in 0..1. Positions are moved by `shift`, then scaled by `factor`. Only the first `count` rows
- * are filled: splats that cannot be drawn are left out.
+ * `values` holds one column after another, `stride` apart. Scales are lengths and opacities lie in 0..1.
+ * Positions are moved by `shift`, then scaled by `factor`. Only the first `count` rows are filled: splats that
+ * cannot be drawn are left out.
  */
-function toColumns({ count: stride, positions, log_scales, rotations, opacities, sh_dc, sh_rest }, place) {
+export function toColumns(splats, place) {
+  const { count: stride, positions, log_scales, rotations, opacities, sh_dc, sh_rest } = splats;
   const { shift, factor } = place;
   const higher = stride && sh_rest.length / stride;
   const values = new Float32Array((14 + higher) * stride);
