@@ -43,6 +43,8 @@ def invoke(name: str, command: Command, arguments: Sequence[str]) -> int:
     """Parse `arguments` for `command`, run it, and return the exit status."""
     assert command.callback is not None
     parser = Command(command.callback, [*command.parts, _EVERY_COMMAND])
+    if os.name == "nt":
+        arguments = expand_wildcards(arguments, parser)
     try:
         keywords = parser.keywords(parser.make_context(f"splatpack {name}", list(arguments)))
     except click.exceptions.Exit as done:
@@ -60,6 +62,24 @@ def invoke(name: str, command: Command, arguments: Sequence[str]) -> int:
         if wait := getattr(report, "wait", None):
             wait()
     return status
+
+
+def expand_wildcards(arguments: Sequence[str], command: click.Command) -> list[str]:
+    """Do what Windows' shells leave to the program, for paths only.
+
+    Click's own would also rewrite options' values, and take the file "scan[1].ply" for "scan1.ply".
+    """
+    from glob import glob
+
+    options = (option for option in command.params if isinstance(option, click.Option) and not option.is_flag)
+    before_a_value = {flag for option in options for flag in option.opts}
+    expanded = []
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        is_pattern = (
+            ("*" in word or "?" in word) and before not in before_a_value and not word.startswith("-")
+        )
+        expanded += (is_pattern and sorted(glob(word.replace("[", "[[]"), recursive=True))) or [word]
+    return expanded
 
 
 def _explained(error: click.UsageError, command: Command) -> str:

@@ -5,11 +5,13 @@ Each `Format` in the registry says how it is recognised, by asking a `Probe`.
 
 from __future__ import annotations
 
-import json
 import re
 from functools import cached_property
 
+from splatpack.formats.documents import archive_errors
 from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.locations import file_name
+from splatpack.runtime.text import text_encoding
 
 _HEAD = 4096
 _LONG_HEAD = 1 << 18
@@ -19,7 +21,7 @@ _FOREIGN_BYTES = {
     b"\x89PNG\r\n": "a PNG image",
     b"%PDF-": "a PDF document",
     b"LASF": "a LAS point cloud",
-    b"\x28\xb5\x2f\xfd": "a zstd archive; unpack it first",
+    b"BZh91AY": "a bzip2 archive; unpack it first",
     b"\xfd7zXZ\x00": "an xz archive; unpack it first",
     b"7z\xbc\xaf\x27\x1c": "a 7-Zip archive; unpack it first",
     b"Rar!\x1a\x07": "a RAR archive; unpack it first",
@@ -33,6 +35,14 @@ _FOREIGN_TEXT = {
     r"<(!doctype html|html|head|body|!--)": "an HTML page, not a scene; the download probably failed",
     r"<\?xml": "an XML document, not a scene; the download probably failed",
     r'\[\s*\{[^}]*"(img_name|fx)"': "a list of cameras, not a scene",
+}
+
+LCC = "an XGRIDS LCC scene, which splatpack does not read; `splat-transform SCENE.lcc scene.ply` converts it"
+LCC_ENDINGS = (".lcc", ".lcc2")
+SOG_XT = "SOG-XT, which is not SOG; the decoder published with KISS-GS converts it to a PLY"
+_FOREIGN_JSON = {
+    r'"format"\s*:\s*"(?i:sog-xt)"': SOG_XT,
+    r'"(totalLevels?|lod_3dgs_info)"\s*:': LCC,
 }
 
 
@@ -62,11 +72,8 @@ class Probe:
             return []
         import zipfile
 
-        try:
-            with zipfile.ZipFile(self.file.stream()) as archive:
-                return [name.rpartition("/")[2] for name in archive.namelist()]
-        except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
-            raise self.file.error(f"is a damaged or cut ZIP archive ({error})") from error
+        with archive_errors(self.file), zipfile.ZipFile(self.file.stream()) as archive:
+            return [name.rpartition("/")[2] for name in archive.namelist()]
 
     @cached_property
     def _json(self) -> str:
@@ -84,13 +91,22 @@ class Probe:
         return not self._json and bool(re.match(f".*{pattern}", self.text, re.IGNORECASE))
 
 
+def describe_lookalike(probe: Probe) -> str | None:
+    """What a scene of a format that we do not read is, where its JSON could pass for that of one we do."""
+    return next((f"is {kind}" for keys, kind in _FOREIGN_JSON.items() if probe.in_json(keys)), None)
+
+
 def describe_unknown(probe: Probe) -> str | None:
     """What a file that is not a scene is instead, where that can be told."""
     head = probe.head
     if "data.pkl" in probe.zip_names:
         return "is a PyTorch checkpoint; export a PLY from the trainer"
     if head.startswith(b"PK\x03\x04"):
-        return "is a ZIP archive that holds neither a SOG nor NumPy arrays; unpack it first"
+        return "is a ZIP archive with no scene in it"
+    if head[257:262] == b"ustar":
+        return "is a tar archive; unpack it first"
+    if file_name(probe.file.name).lower().endswith(LCC_ENDINGS) and probe.text.startswith("{"):
+        return f"is {LCC}"
     for signature, kind in _FOREIGN_BYTES.items():
         if head.startswith(signature):
             return f"is {kind}"
@@ -105,5 +121,5 @@ def describe_unknown(probe: Probe) -> str | None:
 
 def _as_text(head: bytes) -> str:
     """The bytes as text without leading white space; empty if they are binary."""
-    text = head.decode(json.detect_encoding(head), "replace").lstrip()
+    text = head.decode(text_encoding(head), "replace").lstrip()
     return "" if re.search(r"[\x00-\x08\x0e-\x19]", text) else text

@@ -6,6 +6,9 @@ Another package adds a format by naming a `Format` in the entry-point group "spl
 from __future__ import annotations
 
 import functools
+import itertools
+import os
+import posixpath
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -13,8 +16,9 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from splatpack.errors import FormatError, OptionError
+from splatpack.formats.archives import Archive, check_count, unpacked_stream, without_packing
 from splatpack.formats.base import WriteReport
-from splatpack.formats.recognise import Probe, describe_unknown
+from splatpack.formats.recognise import LCC, LCC_ENDINGS, Probe, describe_lookalike, describe_unknown
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location, file_name, is_folder, join, location_exists, location_path
 from splatpack.runtime.options import Option, check_options, keywords_of
@@ -254,6 +258,12 @@ _BUILT_IN = (
 FOLDER_INDEXES = tuple(ending for format in _BUILT_IN for ending in format.endings if ending[0] != ".")
 """The files that make a folder one scene, in order of preference."""
 
+SEED_CLOUDS = frozenset({"input.ply", "points3d.ply", "sparse_pc.ply"})
+"""The plain point clouds that training starts from, which trainers leave beside their results."""
+
+_MAX_PACKINGS = 2
+"""A ZIP of a .ply.gz is ordinary. An archive can also be made to hold itself."""
+
 _formats = {format.name: format for format in _BUILT_IN}
 _files: weakref.WeakKeyDictionary[Source, InputFile] = weakref.WeakKeyDictionary()
 
@@ -266,7 +276,7 @@ def register_format(format: Format) -> None:
 
 @functools.cache
 def _load_plugins() -> None:
-    """Scanning the installed packages is slow, so it waits until the built-in formats fail to match."""
+    """Scanning the installed packages is slow, so it waits for a name or a file that could be a plugin's."""
     from importlib.metadata import entry_points
 
     for entry in entry_points(group="splatpack.formats"):
@@ -301,7 +311,7 @@ def split_ending(name: str) -> tuple[str, Format | None]:
         endings = [(ending, format) for format in _formats.values() for ending in format.endings]
         return [(len(ending), format) for ending, format in endings if name.lower().endswith(ending)]
 
-    if not matches():
+    if not matches() or os.path.basename(name).count(".") > 1:  # A plugin's may be longer, as .lab.ply is.
         _load_plugins()
     length, format = max(matches(), key=lambda match: match[0], default=(0, None))
     return name[: len(name) - length], format
@@ -320,14 +330,24 @@ def output_format(location: Location, format: str | None = None) -> Format:
     )
 
 
+def scene_format(name: str) -> Format | None:
+    """The format that a file in a folder or an archive has by its name, if it is named like a scene."""
+    stem, format = split_ending(without_packing(os.path.basename(name)))
+    is_index = format and name.lower().endswith(".json")
+    return None if is_index and stem else format
+
+
 def recognise(file: InputFile) -> Format:
     """The format of a file, by its content. Raises a `FormatError` that says what else the file is."""
     probe = Probe(file)
+    if plugin := _plugin_by_name(probe):
+        return plugin
+    if lookalike := describe_lookalike(probe):
+        raise file.error(lookalike)
     for format in _BUILT_IN:
         if format.matches(probe):
             return format
-    known_foreign = describe_unknown(probe)
-    named = split_ending(file_name(file.name))[1]
+    known_foreign, named = describe_unknown(probe), _named(file)
     if named and named.known_by_name and not known_foreign:
         return named
     for format in all_formats():
@@ -337,6 +357,46 @@ def recognise(file: InputFile) -> Format:
         raise file.error("is empty")
     expected = f"a {named.name} file or any other" if named else "any"
     raise file.error(known_foreign or f"does not start like {expected} splat scene that splatpack knows")
+
+
+def _named(file: InputFile) -> Format | None:
+    name = file_name(file.name)
+    return split_ending(without_packing(name))[1] or split_ending(name)[1]
+
+
+def _plugin_by_name(probe: Probe) -> Format | None:
+    """A plugin's file may well be a PLY, a ZIP or gzip too, so its ending counts before our signatures."""
+    named = split_ending(file_name(probe.file.name))[1] or _named(probe.file)
+    if named is None or named in _BUILT_IN:
+        return None
+    return (
+        named
+        if named.known_by_name or named.matches(probe) or not (named.signature or named.recognises)
+        else None
+    )
+
+
+def _unpacked(file: InputFile) -> InputFile | None:
+    """The scene file inside gzip, zstd or a ZIP archive. None if the file is to be read as it is."""
+    probe = Probe(file)
+    if (plugin := _plugin_by_name(probe)) and file_name(file.name).lower().endswith(plugin.endings):
+        return None
+    if not probe.zip_names:
+        return unpacked_stream(file)
+    if any(name.lower().endswith(LCC_ENDINGS) for name in probe.zip_names):
+        raise file.error(f"holds {LCC}")
+    archive = Archive(file)
+    formats = {path: format for path in archive.members if (format := scene_format(path))}
+    indexes = [path for name in FOLDER_INDEXES for path in formats if posixpath.basename(path) == name]
+    # Logs and the trainer's starting cloud count only where nothing else does.
+    likely = [
+        path
+        for path, format in formats.items()
+        if not format.common_ending and posixpath.basename(path).lower() not in SEED_CLOUDS
+    ]
+    path = archive.only_scene(indexes, likely or list(formats))
+    # A format such as SOG is a ZIP archive of its own files, and reads it better itself.
+    return None if path is None or formats[path].matches(probe) else archive.open(path)
 
 
 def format_of(source: Source) -> Format | None:
@@ -362,7 +422,7 @@ def folder_index(folder: str) -> str | None:
 def open_source(
     location: Location, /, format: str | None = None, *, taken: set[str] | None = None, **options: Any
 ) -> Source:
-    """Open a path, a URL, a SOG folder or a binary file object. Reads the header only.
+    """Open a path, a URL, a SOG folder, a binary file object or bytes. Reads the header only, unless packed.
 
     An option that the format's reader lacks is refused. With `taken`, which is for options that serve
     several inputs, it is passed over, and the names of those that the reader has are added to the set.
@@ -373,13 +433,21 @@ def open_source(
         location = index
     file = InputFile(location)
     try:
-        chosen = recognise(file) if format is None else get_format(format)
+        given = None if format is None else get_format(format)
+        for depth in itertools.count() if given is None or given in _BUILT_IN else ():
+            if (inner := _unpacked(file)) is None:
+                break
+            file = inner
+            if depth == _MAX_PACKINGS:
+                raise file.error(f"is packed more than {_MAX_PACKINGS} times over; unpack it first")
+        chosen = given or recognise(file)
         reader = chosen.reader()
         if taken is not None:
             options = {name: value for name, value in options.items() if chosen.reads(name)}
             taken.update(options)
         check_options(reader, options, f"{file.name}: reading {chosen.name}")
         source = reader(file, **options)
+        check_count(file, source.header.count)
         _files[source] = file
         return source
     except BaseException:

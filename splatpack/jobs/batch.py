@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
+import posixpath
+import re
 import shutil
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from splatpack.errors import FormatError, OptionError, SplatpackError, with_notes
-from splatpack.formats.registry import FOLDER_INDEXES, folder_index, open_source, output_format, split_ending
+from splatpack.formats.registry import FOLDER_INDEXES, PLY, SPK, output_format, scene_format
 from splatpack.jobs.convert import scene_stem
 from splatpack.jobs.reports import ConvertReport
-from splatpack.jobs.trainers import RUN_FILES, SEED_CLOUDS
-from splatpack.runtime.locations import file_name, is_url, join, same_file
+from splatpack.jobs.search import FoundScene, search
+from splatpack.jobs.trainers import RUN_FILES
+from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.locations import file_name, identity, is_url, join, location_name, same_file
 from splatpack.runtime.outputs import Output
-from splatpack.runtime.progress import note, task
+from splatpack.runtime.progress import task
 from splatpack.runtime.report import Report, Table, format_size
+
+_MOST_LISTED = 20
+"""A folder that is left out whole, with more files than this, is named in their place."""
+_NOT_ASKED = "--copy-rest copies such files"
+
+Place = tuple[str, ...]
+"""The names along an absolute path."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,8 @@ class Entry:
     output: str
     searched: bool
     """Whether it was found in a folder, not named."""
+    files: tuple[Entry, ...] = ()
+    """A scene's own files, each with where a copy of it would go."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +48,11 @@ class Plan:
     scenes: list[Entry]
     copies: list[Entry]
     """Files that go to the output folder as they are."""
-    left: list[str]
-    """Files that an archive will lack."""
+    left: dict[str, str]
+    """What an archive will lack, with the reason."""
+    archive: bool
+    copy_rest: bool
+    notes: list[str]
 
 
 @dataclass
@@ -42,21 +60,14 @@ class BatchReport(Report):
     results: list[ConvertReport] = field(default_factory=list)
     copied: list[str] = field(default_factory=list)
     left: list[str] = field(default_factory=list)
-    """Files of the searched folders that an archive, or what is restored from one, lacks."""
+    """Files and links of the searched folders that an archive, or what is restored from one, lacks."""
     errors: list[str] = field(default_factory=list)
     """One line for each input that failed."""
+    notes: list[str] = field(default_factory=list)
 
     @property
     def failed(self) -> int:
         return len(self.errors)
-
-    @property
-    def notes(self) -> list[str]:
-        notes = [f"{result.output}: {text}" for result in self.results for text in result.notes]
-        if self.left:
-            more = f" and {len(self.left) - 1:,} more" * (len(self.left) > 1)
-            notes.append(f"Left out {self.left[0]}{more}; --copy-rest copies every other file.")
-        return notes
 
     def tables(self) -> list[Table]:
         rows = [
@@ -80,114 +91,160 @@ def plan_batch(
 ) -> Plan:
     """An entry for each input, and for each scene found below a folder whose format is not in `skip`.
 
-    Outputs keep their paths below what the inputs have in common. Raises `OptionError` if two would collide.
-    Of the folders' other files, an `archive` takes a run's poses and settings, and `copy_rest` takes all.
+    Outputs keep their paths below what the inputs have in common. Of the folders' other files, `copy_rest`
+    takes all, and an `archive` a run's poses and settings. An archive names all that it does not take.
     """
     ending = ending.lstrip(".")
     ending = f"/{ending}" if ending in FOLDER_INDEXES else f".{ending}"
-    output_format(f"scene{ending}")
-    found: dict[str, tuple[str, bool]] = {}
-    others: dict[str, str] = {}
-    homes = []
-    for name in inputs:
-        searched = os.path.isdir(name) and folder_index(name) is None
-        homes.append(os.path.abspath(name) if searched else os.path.dirname(_place(name)))
-        files = dict(_search(name, folder, skip)) if searched else {name: True}
-        scenes = [path for path, is_scene in files.items() if is_scene]
-        others |= {os.path.abspath(path): path for path, is_scene in files.items() if not is_scene}
-        if not scenes:
-            raise FormatError(f"{name}: is a folder with no scene for this command in it")
-        for scene in scenes:
-            found.setdefault(scene if is_url(scene) else os.path.abspath(scene), (scene, searched))
-    root = os.path.commonpath(homes)
-    entries = [
-        Entry(scene, join(folder, Path(_place(scene)).relative_to(root).as_posix() + ending), searched)
-        for scene, searched in found.values()
-    ]
-    copies, left = [], []
-    for place, path in others.items():
-        output = join(folder, Path(place).relative_to(root).as_posix())
-        if place in found or same_file(path, output):
+    format, folder = output_format(f"scene{ending}"), location_name(folder)
+    names = list(dict.fromkeys(map(location_name, inputs)))
+
+    def is_kept(path: str) -> bool:
+        """Whether it is a scene that an archive takes as it is."""
+        return scene_format(path) is format is SPK
+
+    tops = [name for name in names if os.path.isdir(name)]
+    contents = search(tops, folder, skip, hidden=archive)
+    named = {_place(name): FoundScene(name) for name in names if name not in tops}
+    found = {_place(scene.path): scene for scene in contents.scenes}
+    homes = [_place(scene_stem(file_name(scene.path)))[:-1] for scene in named.values()]
+    homes += [_home(top, found) for top in tops]
+    empty = [top for top in tops if not _inside(top, found) and top not in contents.passed]
+    # One run without a scene must not keep the others out of an archive, which names its files.
+    if empty and not (archive and (found or named or any(is_kept(path) for path in contents.files))):
+        raise FormatError(f"{empty[0]}: is a folder with no scene for this command in it")
+    root = len(os.path.commonprefix(homes))  # noqa: RUF071 (it compares whole names here)
+
+    def output_of(path: str, ending: str = "") -> str:
+        place = _place(path)  # A SOG that lies loose in the root itself goes by that folder's name.
+        return join(folder, "/".join(place[root:] or place[-1:]) + ending)
+
+    def copy_of(path: str) -> Entry:
+        return Entry(path, output_of(path), searched=True)
+
+    scenes, others = [], [path for path in contents.files if _place(path) not in named]
+    for place, scene in (named | found).items():
+        files = tuple(map(copy_of, (scene.path, *scene.parts))) if place in found else ()
+        scenes.append(
+            Entry(scene.path, output_of(scene_stem(file_name(scene.path)), ending), place in found, files)
+        )
+        if archive and scene.unread:  # Coarser levels are of no use without their index and the finest.
+            others += [file.input for file in files] if copy_rest else scene.unread
+
+    copies, left = [], {path: why for path, why in contents.passed.items() if _place(path) not in named}
+    for entry in map(copy_of, others):
+        is_needed = os.path.basename(entry.input) in RUN_FILES or is_kept(entry.input)
+        if same_file(entry.input, entry.output):
             continue
-        if copy_rest or (archive and os.path.basename(path) in RUN_FILES):
-            copies.append(Entry(path, output, searched=True))
+        if copy_rest or (archive and is_needed):
+            copies.append(entry)
         elif archive:
-            left.append(path)
-    _refuse_collisions([*entries, *copies])
-    return Plan(entries, copies, left)
+            left[entry.input] = _NOT_ASKED
+    entries, notes = _named_apart([*scenes, *copies], lambda path, mark: output_of(path, mark + ending))
+    return Plan(entries[: len(scenes)], entries[len(scenes) :], left, archive, copy_rest, notes)
 
 
 def run_batch(plan: Plan, action: Callable[[Entry], ConvertReport], force: bool) -> BatchReport:
     """An input that fails becomes a line in the report, and the rest go on."""
-    report = BatchReport(left=plan.left)
-    steps = [(entry, False) for entry in plan.scenes] + [(entry, True) for entry in plan.copies]
-    with task("Batch", len(steps)) as advance:
-        for entry, as_it_is in steps:
-            try:
-                if as_it_is:
-                    with open(entry.input, "rb") as file, Output(entry.output, force) as output:
-                        shutil.copyfileobj(file, output.file)
-                    report.copied.append(entry.output)
-                else:
-                    report.results.append(action(entry))
-            except Exception as error:  # Even a fault of our own on one file must not cost the others.
-                cause = str(error) if isinstance(error, SplatpackError | OSError) else repr(error)
-                message = with_notes(cause, error)
-                report.errors.append(message if entry.input in message else f"{entry.input}: {message}")
+    report, left = BatchReport(), dict(plan.left)
+    copies = {entry.input: entry for entry in plan.copies}
+    planned = {entry.output for entry in plan.scenes}
+
+    def attempt(step: Callable[[Entry], None], entry: Entry) -> Exception | None:
+        try:
+            step(entry)
+        except Exception as error:  # Even a fault of our own on one file must not cost the others.
+            cause = str(error) if isinstance(error, SplatpackError | OSError) else repr(error)
+            message = with_notes(cause, error)
+            report.errors.append(message if entry.input in message else f"{entry.input}: {message}")
+            return error
+        return None
+
+    def copy(entry: Entry) -> None:
+        with InputFile(entry.input) as file, Output(entry.output, force, [entry.input]) as output:
+            shutil.copyfileobj(file.stream(), output.file, 1 << 22)
+        report.copied.append(entry.output)
+
+    with task("Batch", len(plan.scenes)) as advance:
+        for entry in plan.scenes:
+            error = attempt(lambda entry: report.results.append(action(entry)), entry)
+            # What cannot be read is a mesh, say, or damaged: not a scene after all, but one of the rest.
+            is_rest = plan.copy_rest and isinstance(error, FormatError)
+            for file in entry.files if error else ():
+                if is_rest and file.output not in planned and not same_file(file.input, file.output):
+                    copies.setdefault(file.input, file)
+                elif plan.archive and file.input not in copies and file.input != entry.input:
+                    left[file.input] = f"{entry.input} failed"
             advance(1)
+    with task("Copying", len(copies)) as advance:
+        for entry in copies.values():
+            attempt(copy, entry)
+            advance(1)
+    taken = [*copies, *(entry.input for entry in plan.scenes)]
+    report.left = list(left)
+    report.notes = [f"{result.output}: {text}" for result in report.results for text in result.notes]
+    report.notes += [*plan.notes, *_notes_on(left, taken)]
     return report
 
 
-def _place(scene: str) -> str:
-    """An absolute path without the ending. A URL's host and path stand in for folders."""
-    stem = scene_stem(file_name(scene))
-    return (
-        os.path.normpath("/" + stem.split("://")[-1].lstrip("/")) if is_url(scene) else os.path.abspath(stem)
-    )
+def _place(path: str) -> Place:
+    """A drive, a network share or a URL's host stands in for a folder, so that all paths have one root."""
+    if is_url(path):
+        names = posixpath.normpath("/" + file_name(path).split("://")[-1].lstrip("/")).split("/")
+    else:
+        names = os.path.abspath(path).split(os.sep)
+    if os.name == "nt":
+        names = [re.sub(r'[:?*"<>|\\]', "_", name.removesuffix(":")) for name in names]
+    return tuple(filter(None, names))
 
 
-def _search(top: str, outputs: str, skip: Collection[str]) -> Iterator[tuple[str, bool]]:
-    """Each file below `top` that is not hidden, and whether it is a scene to work on."""
-
-    def refuse(error: OSError) -> None:
-        raise FormatError(f"{error.filename}: {error.strerror}")
-
-    for folder, below, files in os.walk(top, onerror=refuse):
-        index = folder_index(folder)
-        if index and _is_scene(index):
-            below.clear()
-            yield index, True
-            continue
-        below[:] = sorted(n for n in below if n[0] != "." and not same_file(os.path.join(folder, n), outputs))
-        for name in sorted(n for n in files if n[0] != "."):
-            path, format = os.path.join(folder, name), split_ending(name)[1]
-            seed = name.lower() in SEED_CLOUDS
-            of_the_run = name.lower().endswith(".json") or (seed and "cfg_args" in files)
-            if format is None or format.name in skip or of_the_run:
-                yield path, False
-            else:
-                doubtful = seed or format.common_ending
-                yield path, not doubtful or _is_scene(path)
+def _inside(top: str, found: Collection[Place]) -> list[Place]:
+    home = _place(top)
+    return [place[len(home) :] for place in found if place[: len(home)] == home]
 
 
-def _is_scene(path: str) -> bool:
-    try:
-        open_source(path).close()
-    except SplatpackError as error:
-        note(f"Skipped {error}")
-        return False
-    return True
+def _home(top: str, found: Collection[Place]) -> Place:
+    """The folder whose layout the outputs mirror: `top`, or its parent if `top` is itself one scene."""
+    is_one_scene = _inside(top, found) in [[(index,)] for index in FOLDER_INDEXES]
+    return _place(top)[:-1] if is_one_scene else _place(top)
 
 
-def _refuse_collisions(entries: Sequence[Entry]) -> None:
-    """Names that differ only in case collide too, as they do on macOS and Windows."""
+def _named_apart(
+    entries: Sequence[Entry], longer: Callable[[str, str], str]
+) -> tuple[list[Entry], list[str]]:
+    """Where a.ply and a.sog would both give a.spk, the master keeps that name and the other gives a.sog.spk.
+
+    Names that differ only in case collide too, as they do on macOS and Windows.
+    """
     taken: dict[str, Entry] = {}
-    inputs = {os.path.realpath(entry.input) for entry in entries}
+    for entry in sorted(entries, key=lambda entry: (scene_format(entry.input) is not PLY, len(entry.input))):
+        taken.setdefault(entry.output.casefold(), entry)
+    apart, notes, inputs = [], [], {identity(entry.input) for entry in entries}
     for entry in entries:
-        if (first := taken.setdefault(entry.output.casefold(), entry)) is not entry:
-            raise OptionError(f"{first.input} and {entry.input} would both be written to {entry.output}")
-        if os.path.realpath(entry.output) in inputs:
+        if (first := taken[entry.output.casefold()]) is not entry:
+            choices = (longer(entry.input, f".{number}" * (number > 1)) for number in itertools.count(1))
+            entry = replace(entry, output=next(name for name in choices if name.casefold() not in taken))
+            taken[entry.output.casefold()] = entry
+            notes.append(f"{entry.input} goes to {entry.output}, since {first.input} gives {first.output}.")
+        if identity(entry.output) in inputs:
             raise OptionError(f"{entry.output}: is also an input; choose another --out-dir")
+        apart.append(entry)
+    return apart, notes
+
+
+def _notes_on(left: dict[str, str], taken: Iterable[str]) -> list[str]:
+    """A note for each folder and reason, which names every file, or a folder that is left out whole."""
+    in_use = {folder for path in taken for folder in Path(path).parents}
+    groups: dict[tuple[Path, str], list[str]] = defaultdict(list)
+    for path, reason in left.items():
+        unused = [folder for folder in Path(path).parents if folder not in in_use and folder.name]
+        groups[unused[-1] if unused else Path(path).parent, reason].append(path)
+    notes = []
+    for (folder, reason), paths in groups.items():
+        is_summed = len(paths) > _MOST_LISTED and folder not in in_use
+        names = f"the folder {folder} ({len(paths):,} files)" if is_summed else ", ".join(paths)
+        notes.append(f"Left out {names}; {reason}.")
+    return notes
 
 
 def _quality(result: ConvertReport) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from splatpack.errors import OptionError
+from splatpack.formats.archives import without_packing
 from splatpack.formats.registry import FOLDER_INDEXES, Format, output_format, split_ending
 from splatpack.jobs.reports import ConvertReport
 from splatpack.jobs.scenes import Input, Scene
@@ -74,7 +76,8 @@ def scene_stem(path: str) -> str:
     if os.path.basename(path).lower() in FOLDER_INDEXES:
         path = os.path.dirname(path) or "."
     elif not os.path.isdir(path):
-        return split_ending(path)[0].rstrip("/")
+        unpacked = re.sub(r"\.zip$", "", without_packing(path), flags=re.IGNORECASE)
+        return (split_ending(path)[0] if split_ending(path)[1] else split_ending(unpacked)[0]).rstrip("/")
     path = os.path.normpath(path)
     return os.path.abspath(path) if os.path.basename(path) in (".", "..") else path
 

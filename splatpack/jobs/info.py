@@ -19,7 +19,7 @@ class InfoReport(Report):
     input: str
     format: str
     size: int
-    """Bytes of the file; of a scene in several files, those that were opened."""
+    """Bytes of the file, or of all the files of a scene, at every level."""
     count: int
     sh_degree: int
     mode: str
@@ -67,7 +67,7 @@ def describe(scene: Input, stats: bool) -> InfoReport:
     return InfoReport(
         input=scene.name,
         format=header.format,
-        size=scene.size(),
+        size=scene.size(every_level=True),
         count=header.count,
         sh_degree=header.sh_degree,
         mode=meta.mode,

@@ -12,9 +12,11 @@ from typing import Any, TypeVar
 
 from splatpack.edit.settings import Edits
 from splatpack.errors import FormatError, LimitError, OptionError
-from splatpack.formats.registry import files_of, folder_index, format_of, input_file_of, open_source
+from splatpack.formats.documents import indexed_files
+from splatpack.formats.registry import FOLDER_INDEXES, files_of, format_of, input_file_of, open_source
 from splatpack.jobs.trainers import find_scene
-from splatpack.runtime.locations import Location, is_url, location_name, location_path
+from splatpack.runtime.inputs import DerivedFile
+from splatpack.runtime.locations import Location, file_name, is_url, location_name, location_path
 from splatpack.runtime.remote import CHANGED
 from splatpack.scene import Splats
 from splatpack.source import MemorySource, Source, row_bytes
@@ -30,7 +32,7 @@ _TRANSFORMS = ("axes", "mirror", "scale", "rotate", "translate", "matrix")
 def locate(scene: Given) -> Given | str:
     """The scene itself, or the scene file in it if it is a trainer's folder."""
     if isinstance(scene, str | os.PathLike) and os.path.isdir(folder := location_name(scene)):
-        return folder_index(str(Path(folder))) or str(find_scene(Path(folder)))
+        return str(find_scene(Path(folder)))
     return scene
 
 
@@ -104,8 +106,11 @@ class Input:
         """The names of the files that have been opened so far."""
         return [name for source in self.originals for name in files_of(source)]
 
-    def size(self) -> int:
+    def size(self, every_level: bool = False) -> int:
         """Bytes of those files, and of the arrays of scenes in memory."""
+        for file in filter(None, map(input_file_of, self.originals if every_level else ())):
+            if file_name(file.name).endswith(FOLDER_INDEXES):
+                indexed_files(file)  # Opening them makes them part of the family.
         return sum(sum(files_of(s).values()) or s.header.count * row_bytes(s.header) for s in self.originals)
 
     def paths(self) -> list[str] | None:
@@ -137,6 +142,8 @@ class Input:
 
 
 def _read_by_range(source: Source) -> bool:
+    if isinstance(input_file_of(source), DerivedFile):  # Every worker would unpack all of it.
+        return False
     format = format_of(source)
     return format is not None and format.by_range and source.header.details.get("encoding") != "ascii"
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from splatpack.errors import FormatError
-from splatpack.formats.registry import PLY, split_ending
-
-SEED_CLOUDS = frozenset({"input.ply", "points3d.ply", "sparse_pc.ply"})
-"""The plain point clouds that training starts from, which trainers leave beside their results."""
+from splatpack.errors import FormatError, SplatpackError
+from splatpack.formats.recognise import LCC_ENDINGS
+from splatpack.formats.registry import PLY, SEED_CLOUDS, folder_index, open_source, scene_format
 
 RUN_FILES = frozenset(
     {"cameras.json", "cfg_args", "exposure.json", "input.ply"}  # The reference trainer's viewer needs these.
@@ -23,24 +21,33 @@ _CHECKPOINTS = (
     "ply/point_cloud_*.ply",  # gsplat.
     "point_cloud_*.ply",
     "export_*.ply",  # Brush.
-    "splat_*.ply",
+    "splat_*.ply",  # OpenSplat.
     "point_cloud/iteration_*/point_cloud.spk",  # A run that a batch has archived.
     "ply/point_cloud_*.spk",
 )
 
 
 def find_scene(folder: Path) -> Path:
-    """The latest checkpoint in a trainer's folder, or the only scene in any other."""
+    """The latest checkpoint in a trainer's folder, or the only scene in any other.
+
+    A master wins over the exports beside it: a checkpoint first, then a lone PLY.
+    """
     for pattern in _CHECKPOINTS:
         numbered = re.compile(re.escape(pattern).replace(r"\*", r"(\d+)"))
         matches = [numbered.fullmatch(path.relative_to(folder).as_posix()) for path in folder.glob(pattern)]
         if steps := [(int(match[1]), folder / match[0]) for match in matches if match]:
             final = folder / "splat.ply"  # OpenSplat numbers all but the last.
-            return final if final.is_file() else max(steps)[1]
+            return final if pattern.startswith("splat_") and final.is_file() else max(steps)[1]
     files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-    formats = {path: split_ending(path.name)[1] for path in files if path.name.lower() not in SEED_CLOUDS}
+    formats = {path: scene_format(path.name) for path in files if path.name.lower() not in SEED_CLOUDS}
     masters = [path for path, format in formats.items() if format is PLY]
-    scenes = masters or [path for path, format in formats.items() if format]
+    index = folder_index(str(folder))
+    if index and not (len(masters) == 1 and _opens(masters[0])) and (len(masters) < 2 or _opens(Path(index))):
+        return Path(index)
+    unread = [
+        path for path in files if path.name.lower().endswith(LCC_ENDINGS)
+    ]  # Opening one says what to do.
+    scenes = masters or unread or [path for path, format in formats.items() if format]
     if len(scenes) > 1:
         names = ", ".join(path.name for path in scenes[:4]) + ", ..." * (len(scenes) > 4)
         raise FormatError(
@@ -49,6 +56,15 @@ def find_scene(folder: Path) -> Path:
     if not scenes:
         raise FormatError(f"{folder}: is a folder with no scene in it; --out-dir also searches folders below")
     return scenes[0]
+
+
+def _opens(path: Path) -> bool:
+    """A PLY beside a SOG may be its collision mesh, and a meta.json may be a trainer's own."""
+    try:
+        open_source(path).close()
+    except SplatpackError:
+        return False
+    return True
 
 
 def training_root(scene: Path) -> Path | None:

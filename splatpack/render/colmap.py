@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from splatpack.kernels.quaternions import rotation_matrices
 from splatpack.render.camera import MAX_CAMERAS, Camera
 from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.text import checked_name, text_stream
 
 # In the order of COLMAP's model numbers: how many focal lengths lead, and how many parameters there are.
 _MODELS = {
@@ -39,6 +39,7 @@ def read_model(lens_file: InputFile, pose_file: InputFile, binary: bool) -> list
     lenses = _binary_lenses(lens_file) if binary else _text_lenses(lens_file)
     cameras: list[Camera] = []
     for pose, lens, name in _binary_poses(pose_file) if binary else _text_poses(pose_file):
+        checked_name(pose_file, name)
         if lens not in lenses:
             raise pose_file.error(f"image {name!r} uses camera {lens}, which {lens_file.name} does not list")
         if len(cameras) == MAX_CAMERAS:
@@ -67,7 +68,7 @@ def _lens(model: str, width: int, height: int, values: Sequence[float]) -> dict[
 
 
 def _lines(file: InputFile) -> Iterator[tuple[int, str]]:
-    with io.TextIOWrapper(file.stream(), "utf-8-sig", "replace") as text:
+    with text_stream(file) as text:
         yield from ((n, line.strip()) for n, line in enumerate(text, 1) if not line.lstrip().startswith("#"))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import posixpath
@@ -18,7 +19,7 @@ from splatpack.errors import FormatError, SplatpackError
 from splatpack.runtime import locations
 from splatpack.runtime.locations import Location, is_url
 from splatpack.runtime.remote import CHANGED, StoreFile, WebFile
-from splatpack.runtime.scratch import scratch_file
+from splatpack.runtime.scratch import scratch_error, scratch_file, scratch_folder
 
 Fill = Callable[[IO[bytes]], None]
 
@@ -86,8 +87,11 @@ class InputFile:
 
     def _use_copy(self, fill: Fill) -> None:
         copy = self._owned.enter_context(scratch_file())
-        fill(copy)
-        copy.flush()
+        try:
+            fill(copy)
+            copy.flush()
+        except OSError as error:
+            raise error if error.errno != errno.ENOSPC else scratch_error(scratch_folder(), error) from None
         self._use(copy)
         self._remote = self._pending = None
 
@@ -120,6 +124,8 @@ class InputFile:
         while len(view):
             try:
                 done = self._read_some(offset, view)
+            except SplatpackError:
+                raise
             except OSError as error:
                 raise self.error(error.strerror or str(error)) from error
             if not done:
@@ -205,6 +211,38 @@ class InputFile:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class DerivedFile(InputFile):
+    """Bytes that `fill` makes of an outer file, in scratch space: at once, or given `size`, when read.
+
+    Its `family` is the outer file's, since that is what takes room, and what an output must not replace.
+    With `owns_outer`, closing either closes both.
+    """
+
+    def __init__(
+        self, outer: InputFile, name: str, fill: Fill, size: int | None = None, owns_outer: bool = True
+    ) -> None:
+        super().__init__(b"")
+        self.outer, self.name, self._pending = outer, name, fill
+        self.stamp, self.family, self.stamps = outer.stamp, outer.family, outer.stamps
+        if owns_outer:
+            self._owned.enter_context(outer)
+            outer._owned.enter_context(self)
+        try:
+            if size is None:
+                self._use_copy(fill)
+            else:
+                self.size = size
+        except BaseException:
+            self.close()
+            raise
+
+    def has_sibling(self, relative: str) -> bool:
+        return self.outer.has_sibling(relative)
+
+    def _open_sibling(self, relative: str) -> InputFile:
+        return self.outer.sibling(relative)
 
 
 def inner_path(relative: str) -> str | None:

@@ -33,6 +33,10 @@ def with_cell(text, line, column, cell):
     return "".join(",".join(row) + "\n" for row in rows)
 
 
+def with_column(text, name, cell):
+    return each_line(lambda line, number: f"{line},{cell if number else name}")(text)
+
+
 def assert_identical(a, b):
     for first, second in zip(a.arrays, b.arrays, strict=True):
         np.testing.assert_array_equal(first, second)
@@ -150,7 +154,7 @@ def test_names_of_extra_columns_stay_text():
         (lambda text: text.partition("\n")[2], "no header line"),
         (lambda text: text.replace("rot_3", "rot_2"), "rot_2 twice"),
         (lambda text: text.replace("f_rest_8", "other"), "8 f_rest columns"),
-        (lambda text: text.encode("utf-16"), "UTF-16"),
+        (lambda text: with_column(text, "höhe", "1").encode("cp1252"), "'höhe' in Windows-1252"),
         (lambda text: text + "1\n" * 100_000, "far too short"),
         (lambda text: "x,y,z,red,green,blue\n1,2,3,4,5,6\n", "point cloud"),
     ],
@@ -158,3 +162,15 @@ def test_names_of_extra_columns_stay_text():
 def test_a_wrong_file_is_refused_with_its_line(change, message):
     with pytest.raises(FormatError, match=message):
         read(change(text_of(SOURCE)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_any_unicode_encoding_gives_the_same_scene(encoding):
+    back = splatpack.read(with_column(text_of(SOURCE), "höhe", "7").encode(encoding))
+    assert_identical(back, SOURCE)
+    assert (back.extras["höhe"] == 7).all()
+
+
+def test_a_legacy_encoding_does_no_harm_in_what_is_not_kept():
+    text = "Scène\n" + with_column(text_of(SOURCE), "matériau", "béton")
+    assert_identical(read(text.encode("cp1252")), SOURCE)

@@ -217,7 +217,6 @@ REFUSED = {
     "cut short in its extension": lambda: build(3, extensions=record(7, bytes(9))[:-1]),
     "unknown axes 17": lambda: build(4, extensions=record(AXES_TAG, b"\x11\0\0\0")),
     "damaged compressed data": lambda: build(3)[:-8] + bytes(8),
-    "gzip archive, unpack it": lambda: gzip.compress(b"ply\nformat ascii 1.0\n"),
 }
 
 

@@ -1,8 +1,15 @@
+import gzip
 import json
+import os
+import random
+import shutil
+from pathlib import Path
 
+import click
 import pytest
 
 import splatpack
+from splatpack.cli.invoke import expand_wildcards
 from tests.support import contents, files_in, random_splats, run_cli, same_splats
 
 CHECKPOINT = "point_cloud/iteration_{}/point_cloud.ply"
@@ -89,7 +96,6 @@ def test_names_that_repeat_keep_their_folders(tmp_path):
 @pytest.mark.parametrize(
     ("names", "line", "cause"),
     [
-        (["in/a.ply", "in/a.splat"], "in --out-dir out --to spk", "would both be written"),
         (["in/a.ply", "in/b.spk"], "in --out-dir in --to spk --force", "also an input"),
         (["in/a.ply"], "in --out-dir out --to doc", "does not tell the format"),
         (["in/a.ply"], "in --out-dir out --to spk --spz-version 3", "is for spz output"),
@@ -116,3 +122,131 @@ def test_one_trainer_folder_means_its_last_checkpoint():
     scenes(*(f"run/{CHECKPOINT.format(step)}" for step in (7000, 30000)))
     assert run_cli("compress", "run", "--preset", "lossless")[0] == 0
     assert same_splats(splatpack.read("run.spk"), splatpack.read(f"run/{CHECKPOINT.format(30000)}"))
+
+
+@pytest.mark.parametrize("master", [CHECKPOINT.format(7000), "splat.ply"])
+def test_a_master_wins_over_the_exports_beside_it(master):
+    scenes(f"run/{master}", "run/meta.json", "run/web.spz", *["run/splat.ply"] * (master != "splat.ply"))
+    assert same_splats(splatpack.read("run"), splatpack.read(f"run/{master}"))
+
+
+def test_a_mesh_beside_a_sog_is_no_master(tmp_path):
+    scenes("site/meta.json")
+    (tmp_path / "site/collision.ply").write_bytes(MESH)
+    assert len(splatpack.read("site")) == 20
+
+
+def test_a_folder_that_is_one_scene_keeps_its_name(tmp_path):
+    scenes("site/lod-meta.json", "run/meta.json", "run/a.ply", "run/a.splat")
+    assert run_cli("convert", "site", "--out-dir", "one", "--to", "spk")[0] == 0
+    assert run_cli("convert", "run", "--out-dir", "more", "--to", "spk")[0] == 0
+    assert files_in(tmp_path / "one") == ["site.spk"]
+    assert files_in(tmp_path / "more") == ["a.spk", "a.splat.spk", "run.spk"]
+
+
+MESH = b"ply\nformat ascii 1.0\nelement vertex 0\nproperty float x\nend_header\n"
+NAMES = ["a", "A", "b é", "x.y", ".hidden", "-rf", "scan[1]", "100%", "場", "point_cloud"]
+NAMES += ["run::1", "a*", "tab\t", os.fsdecode(b"latin\xe9")] * (
+    os.name == "posix" and os.uname()[0] == "Linux"
+)
+SCENE_ENDINGS = [".ply", ".PLY", ".ply.gz", ".spk", ".sog", ".gltf", "/meta.json", "/lod-meta.json"]
+
+
+def grow_tree(rng):
+    """Fill runs/ and elsewhere/. Gives each scene with the files that it is made of, and the other files."""
+    folders, made, others = [Path("runs"), Path("elsewhere")], {}, set()
+    for folder in folders:
+        folder.mkdir()
+    for step in range(24):
+        path = (rng.choice(folders) if step else folders[0]) / (rng.choice(NAMES) if step else "first")
+        kind = (
+            rng.choice(["scene"] * 4 + ["folder"] * 3 + ["file", "file", "link", "link"]) if step else "scene"
+        )
+        ending = rng.choice(
+            {"scene": SCENE_ENDINGS, "file": [".txt", ".csv", ".ply", ".zip"]}.get(kind, [""])
+        )
+        path, before = Path(f"{path}{ending}"), set(Path().rglob("*"))
+        if os.path.lexists(path) or (os.path.lexists(path.parent) and path.parent not in folders):
+            continue
+        if kind == "folder":
+            path.mkdir()
+            folders.append(path)
+        elif kind == "link" and os.name == "posix":
+            path.symlink_to(rng.choice([*folders, *others, Path("absent"), Path()]).absolute())
+        elif kind == "file":
+            path.write_bytes(MESH + rng.randbytes(9))
+            others.add(path)
+        elif kind == "scene":
+            try:
+                splatpack.write(
+                    path, random_splats(5 + step, 0, step), format="ply" if ".gz" in ending else None
+                )
+            except splatpack.OutputError:  # Another scene has the name of one of its parts.
+                continue
+            if ".gz" in ending:
+                path.write_bytes(gzip.compress(path.read_bytes()))
+            made[path.resolve()] = {new.resolve() for new in set(Path().rglob("*")) - before if new.is_file()}
+            folders += [path.parent] * (path.parent not in folders)
+    return made
+
+
+def reachable(folder, seen):
+    """The real paths of the files below a folder, through every link but those to the top."""
+    seen.add(folder.resolve())
+    for path in folder.iterdir():
+        if path.is_file():
+            yield path.resolve()
+        elif path.is_dir() and path.resolve() not in seen:
+            yield from reachable(path, seen)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 200))]
+)
+def test_an_archive_is_complete_or_says_what_it_lacks(tmp_path, seed):
+    made, rest = grow_tree(random.Random(seed)), ["--copy-rest"] * (seed % 2)
+    _, out, err = run_cli("compress", "runs", "--out-dir", "archive", "--preset", "lossless", "--json", *rest)
+    assert out, err
+    report = json.loads(out)
+    assert all(path in err for path in report["left"] if path.isprintable())
+    assert all(Path(line.split(": ")[0]).read_bytes().startswith(MESH) for line in report["errors"])
+    files = set(reachable(Path("runs"), {tmp_path.resolve()}))
+    originals = {scene: splatpack.read(scene) for scene in made if scene in files}
+    others = {path: path.read_bytes() for path in files.difference(*made.values())}
+    named = {Path(path).resolve() for path in report["left"]}
+    named |= {Path(line.split(": ")[0]).resolve() for line in report["errors"]}
+    assert not named & originals.keys()
+
+    shutil.rmtree("runs")
+    assert run_cli("decompress", "archive", "--out-dir", "back", "--to", "ply", "--copy-rest")[0] == 0
+    restored = contents(tmp_path / "back")
+    scenes_back = [splatpack.read(data) for data in restored.values() if b"f_dc_0" in data[:999]]
+    for path, scene in originals.items():
+        assert sum(len(back) == len(scene) and same_splats(back, scene) for back in scenes_back) == 1, path
+    for path, data in others.items():
+        assert data in restored.values() or path in named, path
+
+
+def test_a_large_folder_that_is_left_out_is_named_once(tmp_path):
+    scenes("run/a.ply")
+    (tmp_path / "run/images").mkdir()
+    for number in range(30):
+        (tmp_path / f"run/images/{number}.jpg").touch()
+    _, out, err = run_cli("compress", "run", "--out-dir", "out", "--preset", "lossless", "--json")
+    assert err.count("\n") == 1 and "images (30 files)" in err and len(json.loads(out)["left"]) == 30
+
+
+def test_wildcards_are_expanded_in_paths_only(tmp_path):
+    for name in "b.ply", "a.ply", "scan1.ply", "scan[1].ply":
+        (tmp_path / name).touch()
+    command = click.Command("any", params=[click.Option(["--only"]), click.Option(["-f"], is_flag=True)])
+    given = ["-f", "?.ply", "--only", "*.ply", "scan[1].*", "*.spz"]
+    assert expand_wildcards(given, command) == [
+        "-f",
+        "a.ply",
+        "b.ply",
+        "--only",
+        "*.ply",
+        "scan[1].ply",
+        "*.spz",
+    ]

@@ -15,6 +15,7 @@ from splatpack.formats.losses import Losses
 from splatpack.formats.table import SAMPLE_ROWS, TableSource
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.text import as_utf8
 from splatpack.scene import Splats, is_passive
 from splatpack.source import Source
 
@@ -23,7 +24,7 @@ _ORDER = ("positions", "rotations", "log_scales", "opacities", "sh_dc", "sh_rest
 
 def open_source(file: InputFile, *, activated: str | bool | None = None) -> Source:
     """`activated` is as for PLY."""
-    rows = CsvRows(file)
+    rows = CsvRows(file := as_utf8(file))
     sample = rows(0, min(rows.count, SAMPLE_ROWS))
     names = set(sample.dtype.names or ())
     # Text has no types, so only the values tell colour bytes from colours in 0..1.

@@ -12,6 +12,7 @@ from splatpack.errors import FormatError
 from splatpack.formats.columns import canonical_name, is_reserved
 from splatpack.formats.csv import numbers
 from splatpack.runtime.inputs import InputFile
+from splatpack.runtime.text import checked_name
 from splatpack.runtime.threads import imap
 from splatpack.scene import NORMALS
 
@@ -32,8 +33,6 @@ class CsvRows:
     def __init__(self, file: InputFile) -> None:
         self._file = file
         head = file.head(_HEAD_BYTES)
-        if b"\0" in head[:256]:
-            raise file.error("is UTF-16 or binary, not UTF-8 text; save it as CSV UTF-8")
         lines = _LINE.finditer(head)
         self._names, self._delimiter, start = self._find_header(lines)
         sample = [self._cells(line[0], self._delimiter) for line in lines if line.end() < _HEAD_BYTES]
@@ -42,7 +41,7 @@ class CsvRows:
         self.count, self._offsets = self._index(start)
 
     def _cells(self, line: bytes, delimiter: str) -> list[str]:
-        text = line[:MAX_LINE_BYTES].decode("utf-8-sig", "replace")
+        text = line[:MAX_LINE_BYTES].decode("utf-8-sig", "surrogateescape")
         return [
             cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
         ]
@@ -71,6 +70,7 @@ class CsvRows:
                 marks |= set("".join(cell for cell in cells if _NUMBER.fullmatch(cell)))
             elif name and all(map(_NUMBER.fullmatch, cells)) and (any(cells) or not cells):
                 single = name in (*NORMALS, "filter_3D", "red", "green", "blue")
+                checked_name(self._file, name)
                 kinds.append(numbers.OPTIONAL | (numbers.SINGLE if single else numbers.DOUBLE))
             else:
                 kinds.append(numbers.SKIP)

@@ -13,6 +13,7 @@ import numpy as np
 from splatpack.errors import FormatError
 from splatpack.formats.base import FileSource
 from splatpack.formats.documents import Document, archive_errors, open_archive
+from splatpack.formats.recognise import SOG_XT
 from splatpack.formats.sog.blind import MAX_BLIND_IMAGES, read_fields
 from splatpack.formats.sog.images import DECODING_BYTES, MAX_SPLATS, Pixels, decode_webp, images_at_once
 from splatpack.formats.sog.model import PALETTE_COLUMNS, SogModel, full_codebook
@@ -97,6 +98,8 @@ class SogSource(FileSource, FillSource):
         self._lock = threading.Lock()
         self._pixels: list[Pixels] = []
         meta = self._members.meta
+        if str(meta.values.get("format")).lower() == "sog-xt":
+            raise file.error(f"is {SOG_XT}")
         version = meta.integer("version", 1)
         if version not in (1, 2, 3):
             raise file.error(f"is SOG version {version}; splatpack reads versions 1 to 3")

@@ -116,8 +116,9 @@ def verify(location: Location) -> Verification:
 
 
 def verify_folder(folder: str) -> FolderVerification:
-    """`verify` for every `.spk` below a folder, except hidden ones. One that cannot be read is damaged."""
-    paths = sorted(path for path in Path(folder).rglob("[!.]*.[sS][pP][kK]") if not path.is_dir())
+    """`verify` for every `.spk` below a folder. One that cannot be read is damaged."""
+    paths = sorted(path for path in Path(folder).rglob("*.[sS][pP][kK]") if not path.is_dir())
+    paths = [path for path in paths if not path.name.startswith("._")]  # Where macOS keeps attributes.
     if not paths:
         raise FormatError(f"{folder}: is a folder with no .spk in it")
     results = []

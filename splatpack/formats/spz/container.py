@@ -62,9 +62,7 @@ class SpzContainer:
         head = body.read_some(spz.HEADER.size)
         if len(head) < spz.HEADER.size or not head.startswith(spz.MAGIC):
             cut = spz.MAGIC.startswith(head[:4])
-            raise file.error(
-                "cut short in its header" if cut else "is not SPZ; if it is a gzip archive, unpack it"
-            )
+            raise file.error("cut short in its header" if cut else "is not SPZ")
         _, self.version, self.count, self.sh_degree, self.fractional_bits, self.flags, streams = (
             spz.HEADER.unpack(head)
         )

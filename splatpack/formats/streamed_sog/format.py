@@ -18,7 +18,6 @@ from splatpack.formats.base import FileSource, WriteReport
 from splatpack.formats.documents import Document
 from splatpack.formats.sog.reader import SogSource, check_pixels, read_metadata
 from splatpack.runtime.inputs import InputFile
-from splatpack.runtime.locations import beside, location_exists
 from splatpack.runtime.outputs import Output
 from splatpack.scene import Splats
 from splatpack.source import Fill, FillSource, Header, Source
@@ -72,7 +71,7 @@ class StreamedSource(FileSource, FillSource):
         details: dict[str, Any] = {"level": level, "levels": counts}
         notes = list(dict.fromkeys(note for header in headers.values() for note in header.notes))
         sky = index.get("environment", str, None)
-        if not sky and file.path and location_exists(beside(file.path, _UNLISTED_ENVIRONMENT)):
+        if not sky and file.has_sibling(_UNLISTED_ENVIRONMENT):
             sky = _UNLISTED_ENVIRONMENT
         if sky and environment and sky not in headers:
             headers[sky] = self._header_of(sky)
