@@ -15,12 +15,12 @@ from splatpack.errors import LimitError, OptionError
 from splatpack.jobs.excerpt import held_if_small, subject_of
 from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
 from splatpack.jobs.options import CAMERAS, Background, Force, Shared, public
-from splatpack.jobs.scenes import Scene, as_source
+from splatpack.jobs.painting import ColourScale, Painting
+from splatpack.jobs.scenes import Scene, as_sources
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
-from splatpack.render.images import encode_image, to_bytes, write_animation
+from splatpack.render.images import encode_image, write_animation
 from splatpack.render.renderer import default_near
-from splatpack.render.streaming import render_source
 from splatpack.runtime import locations, progress
 from splatpack.runtime.locations import Location
 from splatpack.runtime.options import Option
@@ -34,6 +34,7 @@ _STILL_SIZE, _TURNTABLE_SIZE = (1280, 960), (640, 480)
 _TURNTABLE_FRAMES = 60
 _TURN_SECONDS = 4
 _MAX_WEBP_SIDE = 16383
+_PAINT = Option("WHAT", "Draw a heat map of error, or of an extra column.")
 
 
 def _parse_size(text: str) -> tuple[int, int | None]:
@@ -88,6 +89,8 @@ class PictureReport(Report):
     view: dict[str, Any]
     """The `eye`, `target`, `up` and `fov` of the first frame, as in the viewer's address."""
     notes: tuple[str, ...] = ()
+    scale: ColourScale | None = None
+    """What the colours of a painted picture stand for."""
 
     def tables(self) -> list[Table]:
         kind = f"{self.frames} frames of " * (self.frames > 1)
@@ -109,6 +112,10 @@ def draw(
     frames: Annotated[int | None, Option("N", "Frames in a turntable. Default: 60; 1 gives a still.")] = None,
     background: Background = None,
     transparent: Annotated[bool, Option("Leave the background out.")] = False,
+    paint: Annotated[Any, _PAINT] = None,
+    against: Annotated[
+        Scene | None, Option("ORIGINAL", "Paint each pixel's error against this scene.")
+    ] = None,
     force: Force = False,
     read_options: dict[str, Any] | None = None,
     **shared: Unpack[Shared],
@@ -117,6 +124,7 @@ def draw(
 
     A picture is taken from the camera `view`, by name or number. A turntable, or a picture with no cameras
     or with a `framing` that moves it, starts from the opening view, or from the framing's `eye` and `target`.
+    `paint` may also be an array with a number for each splat.
     """
     name, framing = locations.file_name(output), framing or Framing()
     ending = posixpath.splitext(name)[1].lower()
@@ -128,8 +136,11 @@ def draw(
     moved = frames > 1 or framing.moves
     if view is not None and (given is None or moved):
         raise OptionError("--view picks one of --cameras as it is, for a still picture")
-    with as_source(scene, **read_options or {}) as opened, Output(output, force, [opened.name]) as written:
-        source = held_if_small(opened)
+    with (
+        as_sources([scene] if against is None else [scene, against], read_options) as opened,
+        Output(output, force, [source.name for source in opened]) as written,
+    ):
+        source, *original = map(held_if_small, opened)
         if given and not moved:
             path, pose = _given_path(source, _pick(given, view), framing)
         else:
@@ -143,14 +154,22 @@ def draw(
             raise LimitError(
                 f"{name}: {frames} frames of {width}x{height} are too much for WebP or for --memory"
             )
-        pictures = _pictures(source, path, transparent)
+        painting = Painting.of(source, paint, original[0] if original else None)
+        pictures = _pictures(painting, path, transparent)
         if frames > 1:
             write_animation(written.file, pictures, max(10, frames / _TURN_SECONDS))
         else:
             (picture,) = pictures
             written.file.write(encode_image(picture, format))
         return PictureReport(
-            written.name, width, height, frames, written.file.tell(), pose, opened.header.notes
+            written.name,
+            width,
+            height,
+            frames,
+            written.file.tell(),
+            pose,
+            opened[0].header.notes,
+            painting.scale,
         )
 
 
@@ -194,12 +213,8 @@ def _orbit_path(
     return [orbit.moved(turn).camera(size) for turn in orbit.azimuths(frames, framing.sweep)], orbit.pose()
 
 
-def _pictures(source: Source, cameras: list[Camera], transparent: bool) -> Iterator[np.ndarray]:
+def _pictures(painting: Painting, cameras: list[Camera], transparent: bool) -> Iterator[np.ndarray]:
     with progress.task("Rendering", len(cameras)) as advance:
-        for canvas in render_source(source, cameras, 0):
-            picture = canvas.image
-            if transparent:
-                alpha = 1 - canvas.transmittance[..., None]
-                picture = np.dstack([picture / np.maximum(alpha, 1e-6), alpha])
-            yield to_bytes(picture)
+        for picture in painting.pictures(cameras, transparent):
+            yield picture
             advance(1)

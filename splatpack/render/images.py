@@ -50,13 +50,18 @@ def write_animation(file: IO[bytes], images: Iterable[np.ndarray], frames_a_seco
 
 
 def error_image(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Each pixel's largest channel error, from black through red and yellow to white at `ERROR_RANGE`."""
+    """Each pixel's largest channel error, in `heat_colours` that reach white at `ERROR_RANGE`."""
     errors = abs(first - second)
     largest = np.maximum(np.maximum(errors[..., 0], errors[..., 1]), errors[..., 2])
+    return heat_colours(largest / ERROR_RANGE)
+
+
+def heat_colours(shares: np.ndarray) -> np.ndarray:
+    """Values from 0 to 1 as uint8 RGB, from black through red and yellow to white."""
     palette = np.stack(
         [np.interp(np.arange(256), np.linspace(0, 255, len(_HEAT)), part) for part in _HEAT.T], 1
     )
-    return to_bytes(palette).take(to_bytes(largest / ERROR_RANGE), axis=0)
+    return to_bytes(palette).take(to_bytes(shares), axis=0)
 
 
 def read_photo(location: Location, background: Any = 0.0, size: tuple[int, int] | None = None) -> np.ndarray:
