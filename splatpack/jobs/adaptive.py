@@ -77,7 +77,7 @@ def choose_encoding(
 def recorded(settings: CompressSettings) -> dict[str, Any]:
     """What a file says of how it was made."""
     target = target_of(settings)
-    return {"preset": "adaptive", "quality": target.quality, "size": target.size}
+    return settings.with_view({"preset": "adaptive", "quality": target.quality, "size": target.size})
 
 
 def target_of(settings: CompressSettings) -> Target:

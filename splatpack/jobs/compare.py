@@ -93,7 +93,7 @@ def compare(
     with as_sources([a] if b is None else [a, b], read_options) as opened:
         sources = [held_if_small(source) for source in opened]
         if asked:
-            given = [_Shot(opening_orbit(sources[0], None, asked).camera(_CHOSEN_SIZE))]
+            given = [_Shot(opening_orbit(opened[0], None, asked, sources[0]).camera(_CHOSEN_SIZE))]
         near, generated, attributes = _survey(sources, 0 if given else views or GENERATED_VIEWS)
         shots = _finished(given or [_Shot(camera) for camera in generated], width, background, images, force)
         with progress.task("Comparing", len(shots)) as advance:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from splatpack.engine.job import Job
 from splatpack.errors import OptionError
 from splatpack.formats.registry import Format, all_formats, output_format
 from splatpack.jobs.arguments import moved_cameras
 from splatpack.jobs.convert import completed
+from splatpack.jobs.opening import view_to_record
 from splatpack.jobs.reports import CompressReport
 from splatpack.jobs.resuming import resume_key
 from splatpack.jobs.scenes import Input
@@ -33,6 +35,9 @@ def compress_input(
         key = None if "codec" in settings.options else resume_key(scene, output, chosen, settings)
         settings = replace(settings, cameras=moved_cameras(settings.cameras, source))
         with Job(source, key, long=settings.refine, reopen=scene.reopener()) as job:
+            if chosen.presets and (settings.preset == "adaptive" or settings.lod):
+                view = job.once("Framing", partial(view_to_record, source, settings.cameras))
+                settings = replace(settings, view=view)
             report = _encode(source, output, chosen, job, settings)
     report.preset, report.notes = settings.preset, [*job.notes, *report.notes]
     return completed(report, scene, source, output, chosen, started)

@@ -29,7 +29,8 @@ _REGION_SPLATS = 1 << 18
 def fixed_codec(settings: CompressSettings) -> tuple[Codec, dict[str, Any]]:
     """The caller's own codec or else the preset's, as `choose_codec` gives it."""
     custom = settings.options.get("codec")
-    return choose_codec(None if custom else settings.preset, settings.sh, custom)
+    codec, recorded = choose_codec(None if custom else settings.preset, settings.sh, custom)
+    return codec, settings.with_view(recorded)
 
 
 def compress_fixed(source: Source, output: Output, job: Job, settings: CompressSettings) -> CompressReport:

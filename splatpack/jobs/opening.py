@@ -45,14 +45,21 @@ class Viewpoint:
 
 
 def opening_orbit(
-    source: Source, cameras: Sequence[Camera] | None = None, asked: Viewpoint | None = None
+    source: Source,
+    cameras: Sequence[Camera] | None = None,
+    asked: Viewpoint | None = None,
+    held: Source | None = None,
 ) -> Orbit:
-    """The capture's `cameras`, or an up that is asked for, overrule a recorded view."""
+    """The capture's `cameras`, or an up that is asked for, overrule a recorded view.
+
+    `held` is the same scene, if the caller has decoded it already.
+    """
     from splatpack.optimize.framing.choose import find_orbit, find_up
     from splatpack.optimize.framing.orbit import Orbit
 
     asked = asked or Viewpoint()
     recorded = None if cameras or asked.up is not None else _recorded_orbit(source)
+    source = held or source
     if asked.eye is not None and asked.target is not None:
         up = recorded.up if recorded else find_up(_sketch(source), cameras) if asked.up is None else asked.up
         return Orbit.through(asked.eye, asked.target, up)

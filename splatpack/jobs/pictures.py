@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from splatpack.runtime.outputs import Output
 from splatpack.runtime.report import Report, Table, format_size
 from splatpack.runtime.resources import working_memory
 from splatpack.source import Source
+
+if TYPE_CHECKING:
+    from splatpack.optimize.framing.orbit import Orbit
 
 _FORMATS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
 _STILL_SIZE, _TURNTABLE_SIZE = (1280, 960), (640, 480)
@@ -144,7 +147,7 @@ def draw(
         if given and not moved:
             path, pose = _given_path(source, _pick(given, view), framing)
         else:
-            path, pose = _orbit_path(source, given, framing, frames)
+            path, pose = _orbit_path(opening_orbit(opened, given, framing.viewpoint, source), framing, frames)
         if transparent or background is not None:
             path = [camera.replace(background=0 if transparent else background) for camera in path]
         width, height = path[0].width, path[0].height
@@ -203,12 +206,9 @@ def _given_path(source: Source, camera: Camera, framing: Framing) -> tuple[list[
     return [camera], pose_of(camera)
 
 
-def _orbit_path(
-    source: Source, given: list[Camera] | None, framing: Framing, frames: int
-) -> tuple[list[Camera], dict[str, Any]]:
+def _orbit_path(orbit: Orbit, framing: Framing, frames: int) -> tuple[list[Camera], dict[str, Any]]:
     width, height = framing.size or (_STILL_SIZE if frames == 1 else _TURNTABLE_SIZE)
     size = width, height or max(1, width * 3 // 4)
-    orbit = opening_orbit(source, given, framing.viewpoint)
     orbit = orbit.moved(framing.azimuth, framing.elevation, framing.zoom)
     return [orbit.moved(turn).camera(size) for turn in orbit.azimuths(frames, framing.sweep)], orbit.pose()
 

@@ -51,6 +51,12 @@ class CompressSettings:
     """For the fixed presets: "half", "8bit", "spz", "codebook:K" or "none"."""
     options: dict[str, Any] = field(default_factory=dict)
     """Options of the output format's writer, such as its version."""
+    view: dict[str, Any] | None = None
+    """The opening view for a `.spk` to record. The job finds it."""
+
+    def with_view(self, recorded: dict[str, Any]) -> dict[str, Any]:
+        """What a file says of how it was made, and its opening view if it has one."""
+        return recorded | ({"view": self.view} if self.view else {})
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:

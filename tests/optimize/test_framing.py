@@ -1,10 +1,14 @@
 """The opening view."""
 
+import io
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 import splatpack
+from splatpack.jobs.opening import opening_orbit
+from splatpack.jobs.pictures import Framing
 from splatpack.optimize.framing.choose import find_orbit
 from splatpack.optimize.framing.sketch import Sketch
 from splatpack.render import Camera, Renderer
@@ -141,6 +145,42 @@ def test_of_cameras_that_face_outwards_the_best_is_taken():
     ways = [np.array([np.cos(angle), 0, np.sin(angle)]) for angle in np.arange(1, 9) * np.pi / 4]
     orbit = orbit_of(scene, [Camera.look_at(middle + way / 2, middle + way, UP) for way in ways])
     np.testing.assert_allclose([orbit.eye, orbit.target], [(0.5, -1.5, 0), (2, -1.5, 0)], atol=0.2)
+
+
+@pytest.mark.parametrize("options", [{}, {"lod": True}, {"lod": True, "preset": "half"}])
+def test_a_spk_opens_on_the_view_of_its_source(options, monkeypatch):
+    file, edits = io.BytesIO(), splatpack.Edits(rotate=(0, 0, 90))
+    splatpack.compress(THING, file, edits=edits, **options)
+    expected = orbit_of(splatpack.edit.rotate(THING, (0, 0, 90))).pose()
+    monkeypatch.setattr(Sketch, "of", None)
+    drawn = splatpack.draw(io.BytesIO(file.getvalue()), io.BytesIO(), framing=Framing((8, 6)))
+    assert drawn.view == expected
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        7,
+        {"eye": [0, 0, 0]},
+        {"eye": [1, 1, 1], "target": [1, 1, 1], "up": UP},
+        {"eye": "abc", "target": [1, 1, 1], "up": UP},
+        {"eye": None, "target": [1, 1, 1], "up": UP},
+        {"eye": [0, 0, 10**400], "target": [1, 1, 1], "up": UP},
+        {"eye": [0, 0, 0], "target": [1, 1, 1], "up": [0, 0, 0]},
+        {"eye": [0, 0, 0], "target": [1, 1, 1], "up": UP, "sweep": "all"},
+    ],
+)
+def test_a_malformed_recorded_view_is_ignored(view):
+    file, scene = io.BytesIO(), THING[:50]
+    splatpack.write(file, scene, format="spk")
+    with splatpack.open(io.BytesIO(file.getvalue())) as source:
+        source.header.meta.settings["view"] = view
+        assert opening_orbit(source).pose() == orbit_of(scene).pose()
+
+
+def test_a_recorded_view_does_not_follow_a_scene_into_memory():
+    scene = THING.replace(meta=Metadata(settings={"view": {"eye": [9, 9, 9], "target": [8, 8, 8], "up": UP}}))
+    assert share_in_view(scene, opening_orbit(MemorySource(scene)).camera()) > 0.99
 
 
 @pytest.mark.parametrize(

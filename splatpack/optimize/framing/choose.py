@@ -32,6 +32,8 @@ _MOST_SPREAD = 8.0
 """Nor does one that is this many times as wide as the half of it that has the most detail."""
 _STANCES = ((15, 1), (35, 1), (25, 1.6))
 """The elevations and zooms from which a subject with a backdrop is tried."""
+_LEAST_DISTANCE = 1e-13
+"""As a share of the target's coordinates. Any nearer, and doubles could not tell the eye from it."""
 _NARROW_SWEEP = 20.0
 _FILL = 0.82
 """The share of the picture's shorter side that a whole object may take. The viewer's toolbar has the rest."""
@@ -44,6 +46,7 @@ def find_orbit(sketch: Sketch, cameras: Sequence[Camera] | None = None, up: Any 
     """The opening view, at any scale. `cameras` are those of the capture."""
     up = find_up(sketch, cameras) if up is None else unit(np.asarray(up, float))
     orbit = _choose(sketch, cameras, up)
+    orbit = replace(orbit, distance=max(orbit.distance, _LEAST_DISTANCE * float(abs(orbit.target).max())))
     # Rounded as a file records it, so that the file and its source give the same picture.
     pose = orbit.pose()
     return Orbit.through(pose["eye"], pose["target"], pose["up"], round(orbit.sweep))
@@ -65,8 +68,7 @@ def _choose(sketch: Sketch, cameras: Sequence[Camera] | None, up: np.ndarray) ->
     if cameras:
         return _from_cameras(scout, cameras, whole, stands_alone)
     if _is_lifted_photo(sketch):
-        origin = np.array(sketch.splats.meta.origin)
-        return Orbit.through(origin, origin + focus * [0, 0, 1], up, _NARROW_SWEEP)
+        return Orbit.through((0, 0, 0), focus * [0, 0, 1], up, _NARROW_SWEEP)
     if rooms := indoor_views(subject, up, _INDOOR_VIEWS):
         glimpses = [scout.look(view) for view in rooms]
         best = int(np.argmax([glimpse.appeal * _RUNNER_UP**rank for rank, glimpse in enumerate(glimpses)]))
@@ -102,7 +104,7 @@ def _is_lifted_photo(sketch: Sketch) -> bool:
     """Whether this is one photo's pixels set out by depth, which looks right only from the origin."""
     x, y, z = sketch.splats.positions.astype(float).T
     ahead = np.hypot(x, y) < 2 * z
-    if ahead.mean() < 0.99:
+    if any(sketch.splats.meta.origin) or ahead.mean() < 0.99:
         return False
     log_widths = np.log(sketch.widths[ahead])
     return bool(np.std(log_widths - np.log(z[ahead])) < 0.7 * np.std(log_widths))
@@ -172,11 +174,11 @@ def _best_camera(scout: Scout, cameras: Sequence[Camera], whole: Orbit) -> Orbit
     """`whole` if none of them sees anything."""
     best, most = whole, 0.0
     for camera in cameras[:: -(-len(cameras) // _MOST_CAMERAS)]:
-        eye, ahead = camera.position, camera.forward
-        glimpse = scout.look(Orbit.through(eye, eye + ahead * whole.distance / 20, whole.up))
+        near = Orbit.through(-camera.forward * whole.distance / 20, (0, 0, 0), whole.up, _NARROW_SWEEP)
+        glimpse = scout.look(replace(near, target=camera.position + camera.forward * near.distance))
         if glimpse.appeal > most and glimpse.depth > 0:
-            best = Orbit.through(eye, eye + ahead * glimpse.depth, whole.up, _NARROW_SWEEP)
-            most = glimpse.appeal
+            target, most = camera.position + camera.forward * glimpse.depth, glimpse.appeal
+            best = replace(near, target=target, distance=glimpse.depth)
     return best
 
 

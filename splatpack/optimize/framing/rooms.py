@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -70,8 +70,8 @@ def indoor_views(sketch: Sketch, up: np.ndarray, count: int) -> list[Orbit]:
         eye = np.append(storey.corner + (spot + 0.5) * _CELL * storey.height, storey.floor)
         eye[2] += _EYE_LEVEL * storey.height
         ahead = np.array([math.cos(heading), math.sin(heading), -math.tan(math.radians(_TILT))])
-        eye, ahead = eye @ axes + splats.meta.origin, ahead @ axes * reach * storey.height
-        views.append(Orbit.through(eye, eye + ahead, up, _SWEEP))
+        view = Orbit.through(eye @ axes, (eye + ahead * reach * storey.height) @ axes, up, _SWEEP)
+        views.append(replace(view, target=view.target + splats.meta.origin))
     return views
 
 
