@@ -49,7 +49,7 @@ class Job:
         self.notes: list[str] = []
         """Sentences for the final report."""
         size = source.header.count * row_bytes(source.header)
-        # A short job on disk takes its folder's name from the key too, so that a rerun clears a killed one's.
+        # Even a job too short to resume names its folder by the key: a rerun then clears what a kill left.
         self._key, self._resumable = key, key is not None and (long or size > _LONG_JOB_BYTES)
         self.in_memory = not self._resumable and current().scheduler is None and size <= working_memory() // 4
         self._held = size if self.in_memory else 0

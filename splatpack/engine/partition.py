@@ -25,10 +25,13 @@ from splatpack.scene import ATTRIBUTES, Splats, is_passive
 from splatpack.source import Header, Part, Source, row_bytes
 
 REGION_SPLATS = 400_000
-_ABSURD = 1000
+"""The usual limit on a region's splats: about 100 MB at SH degree 3, which one task can hold and render."""
+_LARGEST_VALUE = 1000
+"""No trained colour or log scale comes near this. Larger ones would overflow when squared and summed."""
 _SAMPLES_PER_REGION = 4096
 _FILL = 0.88
-"""Regions are planned this full. With `_SAMPLES_PER_REGION`, the rest is a margin of over eight sigma."""
+"""The share of the limit that a region is planned to hold. Splits come from a sample, so a region's true
+count varies by 1/√4096 of itself; the remaining 12% is over eight standard deviations of that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +73,13 @@ class _Split:
 
 
 def partition(
-    source: Source, job: Job, size: int = REGION_SPLATS, extras: bool = False, tame: bool = True
+    source: Source, job: Job, size: int = REGION_SPLATS, extras: bool = False, clip: bool = True
 ) -> list[Region]:
     """Regions of about equal counts, at most `size` each, in depth-first order of a k-d tree.
 
     Rows that cannot be drawn are dropped, with a sentence in `job.notes`. Extra columns are left out
-    (`filter_3D` is fused first) unless `extras` is true. With `tame`, absurd colours and log scales, whose
-    squares and sums would overflow, are clipped and counted. The regions depend on the source and
-    `size` alone.
+    (`filter_3D` is fused first) unless `extras` is true. With `clip`, colours and log scales beyond ±1,000
+    are clipped and counted. The regions depend on the source and `size` alone.
     """
     count = source.header.count
     kept = {name: kind for name, kind in source.header.extras.items() if extras and not is_passive(name)}
@@ -87,11 +89,11 @@ def partition(
     # Every region may have a piece in every run: millions for a large scene, so they are kept as arrays.
     numbers, counts, clipped = [], [], 0
     bounds = np.repeat(position_bounds(np.empty((0, 3), np.float32))[None], len(paths), axis=0)
-    store_run = partial(_store_run, job.store, prefix, header, tree, tame)
-    for number, rows, boxes, absurd in map_runs("Partitioning", store_run, source, job):
+    store_run = partial(_store_run, job.store, prefix, header, tree, clip)
+    for number, rows, boxes, too_large in map_runs("Partitioning", store_run, source, job):
         numbers.append(number)
         counts.append(rows)
-        clipped += absurd
+        clipped += too_large
         np.minimum(bounds[:, 0], boxes[:, 0], out=bounds[:, 0])
         np.maximum(bounds[:, 1], boxes[:, 1], out=bounds[:, 1])
     regions: list[Region] = []
@@ -103,7 +105,9 @@ def partition(
             regions.append(Region(len(regions), total, box, path, header, job.store, prefix, pieces))
             firsts += rows
     job.notes += dropped_notes(count - sum(region.count for region in regions))
-    job.notes += clipped_notes({f"colour values and log scales to ±{_ABSURD:,}": clipped} if clipped else {})
+    job.notes += clipped_notes(
+        {f"colour values and log scales to ±{_LARGEST_VALUE:,}": clipped} if clipped else {}
+    )
     return regions
 
 
@@ -116,6 +120,7 @@ def _plan(source: Source, job: Job, size: int) -> _Split | None:
 
 
 def _identities(number: int, count: int) -> np.ndarray:
+    """A unique, ascending number for each row of block `number`, to break ties between equal positions."""
     return np.arange(number << 32, (number << 32) + count, dtype=np.uint64)
 
 
@@ -133,7 +138,7 @@ def _sample_run(share: float, run: Run) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _build(positions: np.ndarray, identities: np.ndarray, regions: int) -> _Split | None:
-    """`identities` ascend."""
+    """The k-d tree that cuts these samples into `regions` equal parts. `identities` must ascend."""
     if regions < 2:
         return None
     # The spread of the middle, not the extent, so that outliers do not choose the axis.
@@ -172,7 +177,7 @@ def _route(
 
 
 def _store_run(
-    store: Store, prefix: str, header: Header, tree: _Split | None, tame: bool, run: Run
+    store: Store, prefix: str, header: Header, tree: _Split | None, clip: bool, run: Run
 ) -> tuple[int, np.ndarray, np.ndarray, int]:
     """Store a run, piece after piece.
 
@@ -183,8 +188,8 @@ def _store_run(
         block = numbered[1]()
         block = block if "filter_3D" in header.extras else block.fuse_filter()
         block = block.replace(extras={name: block.extras[name] for name in header.extras})
-        tamed, absurd = _tamed(block) if tame else (block, 0)
-        return tamed, usable_rows(block), absurd
+        clipped, count = _clipped(block) if clip else (block, 0)
+        return clipped, usable_rows(block), count
 
     blocks, masks, clipped = zip(*parallel_map(read, run), strict=True)
     identities = np.concatenate([_identities(n, len(mask)) for (n, _), mask in zip(run, masks, strict=True)])
@@ -204,14 +209,16 @@ def _store_run(
     return run[0][0], counts, bounds, sum(clipped)
 
 
-def _tamed(block: Splats) -> tuple[Splats, int]:
+def _clipped(block: Splats) -> tuple[Splats, int]:
     clipped = 0
     for name in ("log_scales", "sh_dc", "sh_rest"):
         values = getattr(block, name)
-        if not -_ABSURD <= values.min(initial=0) <= values.max(initial=0) <= _ABSURD:
-            absurd = np.isfinite(values) & (np.abs(values) > _ABSURD)
-            block = block.replace(**{name: np.where(absurd, values.clip(-_ABSURD, _ABSURD), values)})
-            clipped += int(np.count_nonzero(absurd))
+        if not -_LARGEST_VALUE <= values.min(initial=0) <= values.max(initial=0) <= _LARGEST_VALUE:
+            too_large = np.isfinite(values) & (np.abs(values) > _LARGEST_VALUE)
+            block = block.replace(
+                **{name: np.where(too_large, values.clip(-_LARGEST_VALUE, _LARGEST_VALUE), values)}
+            )
+            clipped += int(np.count_nonzero(too_large))
     return block, clipped
 
 

@@ -16,8 +16,9 @@ Run = list[tuple[int, Part]]
 """Blocks that are yet to be read, each with its number in the source."""
 
 _RUN_ROWS = 1 << 17
+"""Splats in one task, so that its overhead on a cluster is small beside its work."""
 _MAX_RUNS = 2048
-"""Every region may have a piece in every run, so runs grow rather than multiply, up to `_MAX_RUN_ROWS`."""
+"""Partitioning keeps a table of regions × runs. Past this many runs, each grows instead, to keep it small."""
 _MAX_RUN_ROWS = 1 << 19
 
 

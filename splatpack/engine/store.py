@@ -76,7 +76,7 @@ class FolderStore(Store):
 
     folder: str
     job: str = ""
-    """Starts every file's name, so that a late task of an earlier job in this folder cannot pass for ours."""
+    """A prefix of every file's name. A Dask task left over from an earlier job writes under another."""
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, quote(f"{self.job} {name}", safe=" "))

@@ -47,7 +47,7 @@ def compress_fixed(source: Source, output: Output, job: Job, settings: CompressS
     fitted = job.once("Fitting", fit)
     blocks: Iterable[list[Block]]
     if spatial:
-        regions = partition(source, job, max(_REGION_SPLATS, codec.block_splats), extras=True, tame=False)
+        regions = partition(source, job, max(_REGION_SPLATS, codec.block_splats), extras=True, clip=False)
         memory = 3 * max((region.count for region in regions), default=0) * row_bytes(source.header)
         blocks = job.imap("Encoding", partial(_encode_region, encoding, fitted), regions, memory)
     else:

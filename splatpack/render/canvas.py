@@ -13,7 +13,9 @@ from splatpack.render.tiles import EMPTY_SPAN, TileLists, count_entries, fill_li
 from splatpack.runtime.threads import parallel_map
 
 _CROWDED_ENTRIES = 1 << 23
+"""Splat-tile pairs, at 16 bytes each, above which hidden splats are culled before the lists are built."""
 _CROWDED_ENTRIES_A_ROW = 8
+"""Culling also needs this many tiles for the mean splat: a view of many small splats gains nothing."""
 
 
 class Blend(NamedTuple):
@@ -26,7 +28,7 @@ class Blend(NamedTuple):
 
 
 class Canvas:
-    """Takes its rows in one go, or in slabs from near to far. Depth maps need them in one go."""
+    """Blends projected splats all at once, or in batches from near to far. Depth maps need all at once."""
 
     def __init__(self, width: int, height: int, depth: bool = False) -> None:
         self.size = width, height
@@ -36,7 +38,7 @@ class Canvas:
         self._started = False
 
     def blend(self, rows: np.ndarray, runs: np.ndarray | None = None, background: Any = 0.0) -> Blend:
-        """Add `rows`, or those in `runs`, behind what is there. Only the last slab may have a background."""
+        """Add `rows`, or those in `runs`, behind what is there. Only the last batch may have a background."""
         runs = np.array(row_runs(len(rows), 1 << 13), np.int64).reshape(-1, 2) if runs is None else runs
         counts = count_entries(rows, runs, *self.size)
         if counts.sum() > max(_CROWDED_ENTRIES, _CROWDED_ENTRIES_A_ROW * len(rows)):
@@ -58,8 +60,11 @@ class Canvas:
         return Blend(lists, *record)
 
     def _without_hidden(self, rows: np.ndarray, runs: np.ndarray) -> np.ndarray:
-        """Where many splats each cover much of the image, their lists would outgrow memory, and nearly all
-        are hidden. A trial in slabs finds which, and they are given no tiles."""
+        """`rows`, with no tiles for the splats that are fully occluded.
+
+        When many splats each cover much of the image, the tile lists would outgrow memory. A throwaway
+        render in depth-ordered batches finds the few that colour a pixel.
+        """
         trial, shown = Canvas(*self.size), np.zeros(len(rows), bool)
         trial.transmittance[:], trial.image[:] = self.transmittance if self._started else 1, 0
         trial._started = True

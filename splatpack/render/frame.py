@@ -1,4 +1,4 @@
-"""One rendered view, and the way back from its pixels to the splats."""
+"""One rendered view, and the backward pass from its pixels to the splats' parameters."""
 
 from __future__ import annotations
 
@@ -10,21 +10,20 @@ import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.kernels.simd import LANES, aligned_empty, aligned_zeros
-from splatpack.render import blending, chain_rule, projection
+from splatpack.render import blending, chain_rule
 from splatpack.render import table as columns
 from splatpack.render.camera import Camera
 from splatpack.render.canvas import Canvas
 from splatpack.render.projection import View, project
 from splatpack.render.table import Frustum, SplatTable
 from splatpack.runtime.threads import available_threads, parallel_map, split_rows
-from splatpack.scene import ATTRIBUTES, Splats
 
 _GRAIN = 1 << 14
 
 
 @dataclass(frozen=True)
 class Gradients:
-    """Gradients by the parameters of the splats `indices`. Every other splat's are zero."""
+    """A loss's gradients for the parameters of the splats `indices`. Every other splat's are zero."""
 
     indices: np.ndarray
     positions: np.ndarray
@@ -33,11 +32,6 @@ class Gradients:
     opacities: np.ndarray
     sh_dc: np.ndarray
     sh_rest: np.ndarray
-
-    def add_to(self, totals: Splats) -> None:
-        """Accumulate into arrays shaped like the scene's."""
-        for name in ATTRIBUTES:
-            getattr(totals, name)[self.indices] += getattr(self, name)
 
 
 class Frame:
@@ -73,24 +67,8 @@ class Frame:
         """(m,) int64: the scene's rows that coloured a pixel. Every per-splat result follows this order."""
         return self._table.order.take(self.table_rows)
 
-    @property
-    def projected(self) -> np.ndarray:
-        """(m, 10): red, green, blue, alpha, u, v, the conic's xx, xy and yy, and depth."""
-        return self.projection.rows.take(self.drawn_rows, axis=0)[:, : projection.DEPTH + 1]
-
-    def screen_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> np.ndarray:
-        """(m, 11): by u, v, the conic's xx, xy and yy, log alpha and colour (3); then Σ weight, Σ weight²."""
-        moments = self._moments(d_image, d_transmittance)[: len(self.drawn_rows), :11]
-        sx, sy, ty = self.projection.rows[self.drawn_rows, projection.SLANT_X : projection.FALL_Y + 1].T
-        by_s, by_t, by_ss, by_st, by_tt = moments[:, :5].T
-        by_yy = by_tt / ty**2
-        by_xy = (by_st / ty - sy * by_yy) / sx
-        by_xx = (by_ss - 2 * sx * sy * by_xy - sy**2 * by_yy) / sx**2
-        d_u, d_v = projection.LN_4 * sx * by_s, projection.LN_4 * (sy * by_s + ty * by_t)
-        return np.column_stack([d_u, d_v, -by_xx / 2, -by_xy, -by_yy / 2, moments[:, 5:]])
-
     def local_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> np.ndarray:
-        """(m, 16) float32 gradients in the terms that suit a codec or an optimiser; the quickest form.
+        """(m, 16) float32 gradients in each splat's own frame. Quicker than `backward`, which converts these.
 
         Columns: position in the world's axes, with the colour held fixed (3); log scales (3); a turn in
         radians about each of the splat's own axes (3); log alpha; the colour seen from here (3). Then the
@@ -99,7 +77,7 @@ class Frame:
         return self.padded_gradients(d_image, d_transmittance)[: len(self.drawn_rows)]
 
     def backward(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> Gradients:
-        """Gradients of a loss by every parameter, from its gradients by `image` and `transmittance`."""
+        """Backpropagate a loss's gradients with respect to `image` and `transmittance` to every parameter."""
         rows, table, indices = self.padded_gradients(d_image, d_transmittance), self._table, self.indices
         count, width = len(indices), 3 * table.sh_rest.shape[2]
         d_sh_rest = np.empty(count * width, np.float32)
@@ -116,7 +94,7 @@ class Frame:
         return Gradients(indices, positions, log_scales, rotations, opacities[:, 0], sh_dc, sh_rest)
 
     def padded_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None) -> np.ndarray:
-        """`local_gradients` with rows of no meaning up to a multiple of 16, for vectorised kernels."""
+        """`local_gradients`, padded with arbitrary rows to a multiple of 16, for vectorised kernels."""
         rows, table_rows = self._moments(d_image, d_transmittance), self.table_rows
 
         def convert(start: int, stop: int) -> None:
@@ -128,7 +106,7 @@ class Frame:
         return rows
 
     def _moments(self, d_image: np.ndarray, d_transmittance: np.ndarray | None) -> np.ndarray:
-        """A row for each drawn splat, padded to a multiple of 16 rows."""
+        """The per-splat sums over pixels that `blending` describes, padded to a multiple of 16 rows."""
         d_clear = np.empty((0, 0), np.float32)
         if d_transmittance is not None:
             d_clear = _gradient_of(self.transmittance, d_transmittance)

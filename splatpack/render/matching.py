@@ -92,7 +92,7 @@ def _comparable(scene: Splats) -> Splats:
 
 
 def _same_order(positions: np.ndarray, rows: np.ndarray, moved: np.ndarray) -> bool:
-    """Whether nearly every splat is much nearer its own row's place than rows usually are to each other."""
+    """Whether rows correspond: nearly all have moved far less than the usual distance between rows."""
     own = np.linalg.norm(moved - positions[rows], axis=1)
     neighbouring = np.linalg.norm(positions[rows].astype(float) - positions[rows - 1], axis=1)
     return bool(np.quantile(own, 0.99) <= 0.25 * np.median(neighbouring))

@@ -45,7 +45,7 @@ class Renderer:
 
 
 def default_near(positions: np.ndarray) -> float:
-    """The trainer's 0.2 for a scene of the size that trainers produce, and in proportion beyond that."""
+    """A near plane: the reference rasteriser's 0.2 at a trained scene's usual scale, else in proportion."""
     positions = positions[np.isfinite(positions).all(1)].astype(float)
     if len(positions) == 0:
         return TRAINER_NEAR

@@ -1,7 +1,7 @@
 """Pictures of a scene that need not fit in memory.
 
 Blocks are projected for a few cameras at once, and only the projected rows are kept, on disk if need
-be. A view with too many rows is blended in slabs from near to far, which gives the same pixels.
+be. A view with too many rows is blended in batches from near to far, which gives the same pixels.
 """
 
 from __future__ import annotations

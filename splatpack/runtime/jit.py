@@ -128,14 +128,14 @@ def _file_checksum(path: str) -> int:
 
 
 def _adapt_cache(cache: Any, stamp: int) -> None:
-    """Mend four habits of Numba's disk cache. This uses its private names, hence the cap on its version."""
+    """Work round four faults of Numba's disk cache, through its private names: hence the version cap."""
     from numba.core.runtime import rtsys
 
     files, save_overload = cache._cache_file, cache.save_overload
-    # It watches only the kernel's own file, and would keep code made from an older helper or constant.
+    # Numba watches only the kernel's own file, and would keep code made from an older helper or constant.
     files._source_stamp = stamp
 
-    # It links whatever bytes it finds, and LLVM ends the process over damaged ones.
+    # Numba links whatever bytes it finds, and LLVM ends the process over damaged ones.
     def save_data(name: str, value: Any) -> None:
         data = files._dump(value)
         with files._open_for_write(files._data_path(name)) as file:
@@ -148,7 +148,7 @@ def _adapt_cache(cache: Any, stamp: int) -> None:
 
     files._save_data, files._load_data = save_data, load_data
 
-    # Before loading, it imports the whole compiler and SciPy's BLAS, which doubles our start-up. Compiled
+    # Before loading, Numba imports its whole compiler and SciPy's BLAS, doubling our start-up. Compiled
     # loops need only Numba's runtime, and on a miss the compiler imports the rest itself.
     def load(signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
@@ -159,7 +159,7 @@ def _adapt_cache(cache: Any, stamp: int) -> None:
                 cache.flush()
             return None
 
-    # It numbers its files as they come, so processes that compile at once can load each other's signatures.
+    # Numba numbers its files in turn, so two processes compiling at once can swap their signatures' code.
     def save(signature: Any, result: Any) -> None:
         identity = repr((files._source_stamp, cache._index_key(signature, result.codegen)))
         files._data_name = lambda n: files._data_name_pattern.format(number=zlib.crc32(identity.encode()) + n)

@@ -61,11 +61,11 @@ def test_every_parameter_matches_finite_differences(degree, mode):
     loss = loss_of_rows(project(values, CAMERA, antialiased))
     gradients = Renderer(scene).frame(CAMERA, BACKGROUND).backward(D_IMAGE, D_CLEAR)
     assert {0, 1, 2} <= set(gradients.indices)
-    totals = scene.replace(**{name: np.zeros_like(array) for name, array in values.items()})
-    gradients.add_to(totals)
     for name in ATTRIBUTES:
+        total = np.zeros(values[name].shape)
+        total[gradients.indices] = getattr(gradients, name)
         assert_projections_agree(
-            getattr(totals, name),
+            total,
             lambda change, name=name: loss(
                 project(values | {name: values[name] + change}, CAMERA, antialiased)
             ),
@@ -89,17 +89,6 @@ def test_local_gradients_give_turns_and_weights():
     weights = blend(project(values, CAMERA), CAMERA)[2]
     np.testing.assert_allclose(local[:, 13], weights.sum((1, 2)), rtol=1e-4)
     np.testing.assert_allclose(local[:, 14], (weights**2).sum((1, 2)), rtol=1e-4)
-
-
-def test_screen_gradients_match_finite_differences():
-    scene = awkward_scene(2)
-    frame = Renderer(scene).frame(CAMERA, BACKGROUND)
-    rows = project(parameters(scene[frame.indices]), CAMERA)
-    np.testing.assert_allclose(frame.projected, rows, rtol=1e-4, atol=1e-4)
-    screen, loss = frame.screen_gradients(D_IMAGE, D_CLEAR), loss_of_rows(rows)
-    for column, source in enumerate([4, 5, 6, 7, 8, 3, 0, 1, 2]):
-        unit = np.eye(10)[source] * (rows[:, 3:4] if source == 3 else 1)
-        assert_projections_agree(screen[:, column], lambda step, unit=unit: loss(rows + step[:, None] * unit))
 
 
 def test_gradients_do_not_depend_on_the_thread_count():

@@ -94,7 +94,7 @@ class SpkSource(FileSource):
 
     @cached_property
     def index(self) -> np.ndarray:
-        """One `spk_layout.ENTRY` for each block, in file order."""
+        """One `layout.ENTRY` for each block, in file order."""
         assert self.preamble is not None
         with self._reading("the index", SALVAGE_HINT):
             return read_index(self.file, self.preamble, self.description.tree, self.body_offset)
@@ -155,7 +155,7 @@ class SpkSource(FileSource):
         return part()
 
     def read(self) -> Splats:
-        _ = self.index  # It vouches for the header's count, before that is allocated.
+        _ = self.index  # The index must confirm the header's count before memory is allocated.
         return super().read()
 
     def sections(self) -> dict[str, int]:

@@ -17,8 +17,8 @@ from splatpack.runtime.threads import imap
 
 
 @dataclass
-class Survey:
-    """The state of a file, block by block."""
+class Damage:
+    """What is wrong with a file, block by block."""
 
     faults: list[str] = field(default_factory=list)
     """What is wrong outside the blocks."""
@@ -27,9 +27,9 @@ class Survey:
     """Blocks that the index lists and the file ends before."""
 
 
-def survey(source: SpkSource) -> Survey:
-    """Check every block of a source opened with `strict` off, after giving it all the index there is."""
-    file, preamble, found = source.file, source.preamble, Survey()
+def find_damage(source: SpkSource) -> Damage:
+    """Check every block of a source opened with `strict` off, and set its `index` to what survives."""
+    file, preamble, found = source.file, source.preamble, Damage()
     if preamble is None:
         found.faults.append("the preamble fails its checksum")
     elif file.size < preamble.size:
@@ -67,7 +67,7 @@ def survey(source: SpkSource) -> Survey:
 
 def salvage(source: SpkSource) -> tuple[list[int], list[str]]:
     """The blocks that make the best scene that is left, and sentences on what was lost."""
-    found = survey(source)
+    found = find_damage(source)
     numbers = best_cut(source.index, set(found.missing), set(found.damaged))
     notes = [f"{source.name}: {fault}." for fault in found.faults]
     if found.damaged:

@@ -9,7 +9,7 @@ from pathlib import Path
 from splatpack.errors import FormatError
 from splatpack.formats.spk import layout
 from splatpack.formats.spk.reader import SpkSource
-from splatpack.formats.spk.salvage import survey
+from splatpack.formats.spk.salvage import find_damage
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location
 from splatpack.runtime.progress import task
@@ -104,7 +104,7 @@ def verify(location: Location) -> Verification:
             source.read_tables()
         except FormatError as error:
             return _unreadable(file.name, file.size, error)
-        found = survey(source)
+        found = find_damage(source)
         damaged = [
             DamagedBlock(number, *source.index[["offset", "size", "count"]][number].tolist())
             for number in found.damaged
