@@ -16,10 +16,10 @@ from .errors import LimitError as LimitError
 from .errors import OptionError as OptionError
 from .errors import OutputError as OutputError
 from .errors import SplatpackError as SplatpackError
-from .formats.spk.verify import verify as verify
 from .jobs.compare import compare as compare
 from .jobs.decimate import decimate as decimate
 from .jobs.pictures import draw as draw
+from .jobs.verify import verify as verify
 from .lod.hierarchy import Hierarchy as Hierarchy
 from .optimize.importance.measure import importance as importance
 from .optimize.views.plan import generate_views as generate_views

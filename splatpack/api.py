@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 __all__ = ["as_source", "compress", "convert", "decompress", "info", "open", "read", "write"]
 
 
-@public("reader")
+@public("reader", works=False)
 def open(
     location: Location,
     format: str | None = None,
@@ -108,9 +108,7 @@ def compress(
         float | None, Option("DB", "Rendered PSNR to reach: 34 is a preview, 48 all but exact. Default: 42.")
     ] = None,
     size: Annotated[int | str | None, Option("SIZE", "The most bytes, such as 5MB.")] = None,
-    max_splats: Annotated[
-        int | None, Option("N", "The most splats, such as 500k.", parse=parse_count)
-    ] = None,
+    max_splats: Annotated[int | str | None, Option("N", "The most splats, such as 500k.")] = None,
     time_limit: Annotated[float | None, Option("SECONDS", "Write the best file found in this time.")] = None,
     strict: Annotated[bool, Option("A missed target is an error, and nothing is written.")] = False,
     cameras: Annotated[Cameras | None, TRAINING_CAMERAS] = None,
@@ -163,7 +161,7 @@ def compress(
         preset=preset,
         quality=None if quality is None else float(quality),
         size=None if size is None else parse_size(size),
-        max_splats=max_splats,
+        max_splats=parse_count(max_splats) if isinstance(max_splats, str) else max_splats,
         time_limit=time_limit,
         strict=strict,
         cameras=loaded_cameras(cameras),

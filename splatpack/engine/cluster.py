@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 from splatpack import __version__
 from splatpack.engine.store import FolderStore
 from splatpack.errors import OptionError, OutputError, SplatpackError
-from splatpack.runtime.progress import note
+from splatpack.runtime.progress import check_cancelled, note
 from splatpack.runtime.resources import resources
 
 _CONNECT_SECONDS = 10
@@ -55,7 +56,7 @@ class Cluster:
         futures = self._client.map(work, list(items), key="splatpack", pure=False)
         try:
             for name, future in zip(items, futures, strict=True):
-                future.result()
+                _wait_for(future)
                 future.release()  # Or Dask would run it again if its worker died.
                 store.delete(f"{name} item")
                 yield name
@@ -73,6 +74,15 @@ class Cluster:
     def close(self) -> None:
         if self._owned:
             self._client.close()
+
+
+def _wait_for(future: Any) -> None:
+    """Raise what the task raised. A job can be cancelled meanwhile, even if no worker ever takes the task."""
+    while not future.done():
+        check_cancelled()
+        with contextlib.suppress(TimeoutError):
+            future.exception(timeout=0.5)
+    future.result()
 
 
 @functools.lru_cache(maxsize=1)

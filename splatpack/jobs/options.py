@@ -116,42 +116,51 @@ def writer_keywords(format: Format, output: Any, options: dict[str, Any]) -> dic
     return {own[name][0] if name in own else name: value for name, value in options.items()}
 
 
-def public(others: Literal["reader", "writer"] | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def public(
+    others: Literal["reader", "writer"] | None = None, works: bool = True
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Decorator for a function of the Python API.
 
-    It applies the keywords of `resources` and of `watched`, and gathers the reading options into
-    `read_options` if the function has that parameter. `others` says who gets the keywords that are left:
-    the input's reader, through `read_options`; the output's writer, through `**options`; or nobody.
+    It applies the keywords of `resources` and of `watched`, unless the function returns before the work is
+    done (`works=False`). It gathers the reading options into `read_options`, if the function has that
+    parameter. `others` says who gets the keywords that are left: the input's reader, through
+    `read_options`; the output's writer, through `**options`; or nobody.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         signature = inspect.signature(function)
         own = [name for name, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD]
+        shared = [*_LIMITS, *_WATCHING] if works else []
+
+        def sort_out(rest: dict[str, Any], bound: dict[str, Any]) -> dict[str, Any]:
+            """The keywords that stand for `rest`, which the function does not name."""
+            output, keywords = bound.get("output", bound.get("location")), {}
+            format = _named_format(output, bound.get("format")) if others == "writer" else None
+            if "read_options" in own:
+                reading = _take_reading(rest, format)
+                if others == "reader":
+                    reading, rest = reading | rest, {}
+                keywords["read_options"] = reading | (bound.get("read_options") or {})
+                if "taken" in keywords["read_options"]:  # It would pass for that argument of `open_source`.
+                    raise OptionError("no reader has an option 'taken'")
+            if rest and others is None:
+                raise _unknown_keyword(function.__name__, next(iter(rest)), [*own, *shared])
+            return keywords | (writer_keywords(format, output, rest) if format else rest)
 
         @functools.wraps(function)
-        def call(*arguments: Any, **keywords: Any) -> R:
-            limits = {name: keywords.pop(name) for name in _LIMITS if name in keywords}
-            watching = {name: keywords.pop(name) for name in _WATCHING if name in keywords}
-            rest = {name: keywords.pop(name) for name in list(keywords) if name not in own}
-            unknown = set(rest)
-            if rest:
-                bound = signature.bind(*arguments, **keywords).arguments
-                output = bound.get("output", bound.get("location"))
-                format = _named_format(output, bound.get("format")) if others == "writer" else None
-                if "read_options" in own:
-                    reading = _take_reading(rest, format)
-                    if others == "reader":
-                        reading, rest = reading | rest, {}
-                    keywords["read_options"] = reading | (keywords.get("read_options") or {})
-                if rest and others is None:
-                    raise _unknown_keyword(function.__name__, next(iter(rest)), own)
-                keywords |= writer_keywords(format, output, rest) if format else rest
+        def call(*arguments: Any, **given: Any) -> R:
+            keywords = {name: value for name, value in given.items() if name in own}
+            rest = {name: value for name, value in given.items() if name not in (*own, *shared)}
+            if rest or "read_options" in keywords:
+                keywords |= sort_out(dict(rest), signature.bind(*arguments, **keywords).arguments)
+            limits, watching = ({n: given[n] for n in names if n in given} for names in (_LIMITS, _WATCHING))
             try:
                 with resources(**limits), watched(**watching):
                     return function(*arguments, **keywords)
             except UnknownOptionError as error:
-                if error.name in unknown - _format_keywords():
-                    raise _unknown_keyword(function.__name__, error.name, [*own, *error.known]) from None
+                if error.name in rest.keys() - _format_keywords():
+                    known = [*own, *shared, *error.known]
+                    raise _unknown_keyword(function.__name__, error.name, known) from None
                 raise
 
         return call
@@ -184,7 +193,7 @@ def _format_keywords() -> set[str]:
 
 
 def _unknown_keyword(function: str, name: str, own: list[str]) -> OptionError:
-    real = [*own, *_LIMITS, *_WATCHING, *(reading_options() if "read_options" in own else ())]
+    real = [*own, *(reading_options() if "read_options" in own else ())]
     meant = {word: hint for word, hint in _MISTAKEN.items() if hint.partition("=")[0] in own}
     meant |= {word: word for word in real}
     close = nearest(name, meant, cutoff=0.6)

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import threading
 
 import psutil
 import pytest
@@ -138,3 +139,14 @@ def test_a_scheduler_that_does_not_answer_is_one_line(tmp_path, monkeypatch):
         status, _, err = run_cli("compress", tmp_path / "in.ply", "--scheduler", address)
     assert status == 1 and err.count("\n") == 1 and f"{address}: no Dask scheduler" in err
     assert files_in(tmp_path) == ["in.ply"]
+
+
+def test_a_job_that_waits_for_workers_can_be_cancelled(tmp_path):
+    cancel, settings = threading.Event(), {"n_workers": 0, "scheduler_kwargs": {"dashboard": False}}
+    splatpack.write(tmp_path / "a.ply", splatpack.demo_scene(100, 0))
+    with distributed.LocalCluster(**LOOPBACK, **settings) as empty, pytest.raises(splatpack.CancelledError):
+        threading.Timer(2, cancel.set).start()
+        splatpack.compress(
+            tmp_path / "a.ply", preset="half", scheduler=empty.scheduler_address, cancel=cancel
+        )
+    assert [path.name for path in tmp_path.iterdir()] == ["a.ply"]

@@ -1,15 +1,17 @@
-"""Checking a whole `.spk` against its checksums."""
+"""`verify`: checking a whole `.spk` against its checksums."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from splatpack.errors import FormatError
 from splatpack.formats.spk import layout
 from splatpack.formats.spk.reader import SpkSource
 from splatpack.formats.spk.salvage import find_damage
+from splatpack.jobs.options import Shared, public
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location
 from splatpack.runtime.progress import task
@@ -92,7 +94,8 @@ class FolderVerification(_Verdict):
         return [Table(rows, ("file", "size", "result"))]
 
 
-def verify(location: Location) -> Verification:
+@public()
+def verify(location: Location, **shared: Unpack[Shared]) -> Verification:
     """Check every checksum of a `.spk`, and name the damaged blocks. Needs none of the file's stages.
 
     Raises `FormatError` only if the file cannot be opened or is not a `.spk`.
