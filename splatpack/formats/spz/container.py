@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from splatpack.formats.spz import layout as spz
 from splatpack.runtime import deflate
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.scratch import scratch_file
+from splatpack.runtime.threads import available_threads, imap
 
 MAX_EXTENSION_BYTES = 1 << 26
 MAX_EXTENSIONS = 1 << 12
@@ -157,31 +160,57 @@ class SpzContainer:
 
     def blocks(self, rows: int) -> Iterator[dict[str, np.ndarray]]:
         """The (n, width) bytes of each stream, `rows` splats at a time."""
-        with ExitStack() as stack:
-            if self.version == 4:
-                streams = self._zstd_streams()
-                readers = [
-                    _runs(stream, self.count, width, rows)
-                    for stream, width in zip(streams, self.widths.values(), strict=False)
-                ]
-            else:
+        with ExitStack() as stack, self._streams() as streams:
+            readers = [_runs(streams[name], self.count, width, rows) for name, width in self.widths.items()]
+            if self.version < 4:
                 # The streams lie one after another, so all but the last are unpacked first and set aside.
-                streams = [body := self._open_body()]
-                body.read(spz.HEADER.size)
-                *early, last = self.widths.values()
-                in_memory = self.count * sum(early) <= _SPOOL_IN_MEMORY
-                readers = [
-                    self._set_aside(body, width, rows, None if in_memory else stack) for width in early
-                ]
-                readers.append(_runs(body, self.count, last, rows))
+                *early, _ = self.widths.values()
+                files = None if self.count * sum(early) <= _SPOOL_IN_MEMORY else stack
+                readers[:-1] = [self._set_aside(streams["positions"], width, rows, files) for width in early]
             for runs in zip(*readers, strict=True):
                 yield dict(zip(self.widths, runs, strict=True))
-            if self.version < 4:
-                self._read_tail(streams[-1])
-            elif any(stream.read_some(1) for stream in streams):
-                raise self._file.error(
-                    "has more data than its header promises: damaged, or a decompression bomb"
-                )
+
+    def unpack(self, use: Callable[[str, int, np.ndarray], None]) -> None:
+        """Call `use(stream, first row, (n, width) bytes)` on the pool for every piece of every stream.
+
+        Unlike `blocks`, this sets nothing aside, and decompresses version 4's streams side by side.
+        """
+
+        def calls(name: str) -> Iterator[Callable[[], None]]:
+            rows = _PIECE // self.widths[name]
+            for number, run in enumerate(_runs(streams[name], self.count, self.widths[name], rows)):
+                yield partial(use, name, number * rows, run)
+
+        def whole(name: str) -> None:
+            for call in calls(name):
+                call()
+
+        with self._streams() as streams:
+            # This thread decompresses the widest stream, which would keep any one task busy the longest.
+            widest = max(self.widths, key=self.widths.__getitem__)
+            apart = [name for name in self.widths if name != widest] if self.version == 4 else []
+            in_turn = (call for name in self.widths if name not in apart for call in calls(name))
+            tasks = chain((partial(whole, name) for name in apart), in_turn)
+            for _ in imap(lambda task: task(), tasks, ahead=len(apart) + 2 * available_threads()):
+                pass
+
+    @contextmanager
+    def _streams(self) -> Iterator[dict[str, _Stream]]:
+        """Each stream, to be read to its end. Before version 4 they are one object, read in their order."""
+        if self.version < 4:
+            body = self._open_body()
+            body.read(spz.HEADER.size)
+            yield dict.fromkeys(self.widths, body)
+            self._read_tail(body)
+            return
+        import zstandard
+
+        frames = self._frames or [(0, 0)] * len(self.widths)
+        readers = [zstandard.ZstdDecompressor().stream_reader(self._range(*f), _PIECE // 2) for f in frames]
+        streams = [_Stream(self._file, reader, (zstandard.ZstdError,)) for reader in readers]
+        yield dict(zip(self.widths, streams, strict=True))
+        if any(stream.read_some(1) for stream in streams):
+            raise self._file.error("has more data than its header promises: damaged, or a decompression bomb")
 
     def stored_sizes(self) -> dict[str, int]:
         """The bytes that each stream takes in the file."""
@@ -200,12 +229,6 @@ class SpzContainer:
                     raise self._file.error(f"has damaged compressed data ({error})") from None
             ends.append(stored.tell() - len(inflater.unconsumed_tail or inflater.unused_data))
         return dict(zip(raw_sizes, np.diff(ends).tolist(), strict=True))
-
-    def _zstd_streams(self) -> list[_Stream]:
-        import zstandard
-
-        readers = [zstandard.ZstdDecompressor().stream_reader(self._range(*frame)) for frame in self._frames]
-        return [_Stream(self._file, reader, (zstandard.ZstdError,)) for reader in readers]
 
     def _set_aside(
         self, body: _Stream, width: int, rows: int, files: ExitStack | None

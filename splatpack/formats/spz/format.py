@@ -14,8 +14,9 @@ import numpy as np
 from splatpack.formats.base import FileSource
 from splatpack.formats.spz import layout as spz
 from splatpack.formats.spz.container import SpzContainer
-from splatpack.formats.spz.values import unpack_streams
+from splatpack.formats.spz.values import ATTRIBUTE_OF, unpack_stream, unpack_streams
 from splatpack.formats.spz.writer import axes_turn, write
+from splatpack.runtime.allocation import reuse_freed_blocks
 from splatpack.runtime.inputs import InputFile
 from splatpack.scene import Metadata, Splats
 from splatpack.source import PART_ROWS, Fill, FillSource, Header, Source, copy_splats
@@ -62,6 +63,20 @@ class SpzSource(FileSource, FillSource):
         """Where the file's bytes go, as in `WriteReport.sections`. Unpacks versions 1 to 3 to find out."""
         sizes = self._container.stored_sizes()
         return {**sizes, "other": self.file.size - sum(sizes.values())}
+
+    def read(self) -> Splats:
+        container = self._container
+        if self._turn or container.leaves is not None:
+            return super().read()
+        reuse_freed_blocks()
+        scene = self.header.allocate(self.header.count)
+
+        def decode(name: str, start: int, codes: np.ndarray) -> None:
+            out = getattr(scene, ATTRIBUTE_OF[name])[start : start + len(codes)]
+            unpack_stream(name, codes, container.version, container.fractional_bits, out)
+
+        container.unpack(decode)
+        return scene
 
     def fills(self) -> Iterator[tuple[int, Fill]]:
         leaves = self._container.leaves

@@ -15,23 +15,43 @@ from splatpack.runtime.jit import helper, kernel
 from splatpack.scene import Splats
 
 FIXED_MAX = 2**23 - 1
+ATTRIBUTE_OF = {
+    "positions": "positions",
+    "opacity": "opacities",
+    "colour": "sh_dc",
+    "scales": "log_scales",
+    "rotations": "rotations",
+    "sh": "sh_rest",
+}
+"""What each stream holds."""
 
 
 def unpack_streams(streams: dict[str, np.ndarray], version: int, fractional_bits: int, block: Splats) -> None:
     """Decode the (n, width) bytes of each stream into `block`."""
-    if version > 1:
-        unpack_fixed(streams["positions"], fractional_bits, block.positions)
-    else:
-        from_half(streams["positions"].view("<u2"), block.positions)
-    if version > 2:
-        unpack_rotations(streams["rotations"].view("<u4")[:, 0], "spz", block.rotations)
-    else:
-        unpack_first_three(streams["rotations"], block.rotations)
-    dequantize_alpha(streams["opacity"], block.opacities)
-    dequantize(streams["colour"], *COLOUR_RANGE, 8, block.sh_dc)
-    dequantize_log_scales(streams["scales"], out=block.log_scales)
-    if block.sh_rest.size:
-        unpack_spz_sh(streams["sh"].reshape(len(block), -1, 3), block.sh_rest)
+    for name, attribute in ATTRIBUTE_OF.items():
+        if (out := getattr(block, attribute)).size:
+            unpack_stream(name, streams[name], version, fractional_bits, out)
+
+
+def unpack_stream(name: str, codes: np.ndarray, version: int, fractional_bits: int, out: np.ndarray) -> None:
+    """Decode (n, width) bytes of one stream into n rows of its attribute."""
+    match name:
+        case "positions" if version > 1:
+            unpack_fixed(codes, fractional_bits, out)
+        case "positions":
+            from_half(codes.view("<u2"), out)
+        case "rotations" if version > 2:
+            unpack_rotations(codes.view("<u4")[:, 0], "spz", out)
+        case "rotations":
+            unpack_first_three(codes, out)
+        case "opacity":
+            dequantize_alpha(codes, out)
+        case "colour":
+            dequantize(codes, *COLOUR_RANGE, 8, out)
+        case "scales":
+            dequantize_log_scales(codes, out=out)
+        case "sh":
+            unpack_spz_sh(codes.reshape(len(out), -1, 3), out)
 
 
 def pack_fixed(positions: np.ndarray, fractional_bits: int) -> np.ndarray:
