@@ -9,10 +9,12 @@ from PIL import Image
 from scipy.special import expit
 
 import splatpack
+from splatpack.edit.sources import MappedSource
 from splatpack.errors import FormatError, LimitError, OptionError, OutputError
 from splatpack.formats.sog import fit as sog_fit
 from splatpack.formats.sog import images as sog_images
 from splatpack.scene import Metadata
+from splatpack.source import MemorySource
 from tests.interop.agreement import Tolerance, assert_same, matched
 from tests.interop.cases import LOSS, scene
 from tests.support import random_splats, shared
@@ -308,3 +310,22 @@ def test_images_that_wait_on_disk_give_the_same_file_and_scene(tmp_path, monkeyp
     splatpack.write(tmp_path / "b.sog", source)
     assert (tmp_path / "b.sog").read_bytes() == (tmp_path / "a.sog").read_bytes()
     assert_same(splatpack.read(tmp_path / "b.sog"), right)
+
+
+@pytest.mark.parametrize("room", [0, 1 << 20, 1 << 28])
+def test_the_input_is_read_once(monkeypatch, room):
+    class Counted(MappedSource):
+        passes = 0
+
+        def parts(self):
+            self.passes += 1
+            return super().parts()
+
+    monkeypatch.setattr("splatpack.formats.sog.writer._MOST_KEPT_BYTES", room)
+    scene = random_splats(40_000, 0).replace(extras={"label": np.arange(40_000, dtype="u2")})
+    scene.positions[:17_000] = np.nan
+    source, files = Counted(MemorySource(scene), lambda block: block), (io.BytesIO(), io.BytesIO())
+    for file, given in zip(files, (source, scene), strict=True):
+        splatpack.write(file, given, "sog", version=3)
+    assert source.passes == 1
+    assert files[0].getvalue() == files[1].getvalue()

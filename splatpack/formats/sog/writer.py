@@ -1,16 +1,21 @@
 """Writing SOG versions 2 and 3.
 
-`SogWriter` goes from a source to files in two passes: one to fit the model, one to pack. Code that
-chooses its own model, bytes or order uses `SogModel.pack` and `sog_files.encode_records` instead.
+`SogWriter` goes from a source to files in two passes over its blocks: one to fit the model, one to pack.
+Code that chooses its own model, bytes or order uses `SogModel.pack` and `files.encode_records` instead.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator
+import io
+import pickle
+import weakref
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
+from typing import IO
 
 import numpy as np
 
@@ -22,19 +27,23 @@ from splatpack.formats.sog.blind import Field
 from splatpack.formats.sog.files import ORDERS, Files, encode_records
 from splatpack.formats.sog.images import ENCODING_BYTES, check_effort, images_at_once
 from splatpack.formats.sog.model import SogModel, from_log_domain, to_log_domain
+from splatpack.formats.table import TableSource
 from splatpack.kernels.centre_search import CentreIndex
 from splatpack.kernels.checks import check_weights
 from splatpack.kernels.clustering import MAX_CENTRES, Totals
+from splatpack.runtime.locations import is_url
 from splatpack.runtime.progress import task
-from splatpack.runtime.resources import memory_budget
+from splatpack.runtime.resources import memory_budget, working_memory
+from splatpack.runtime.scratch import scratch_file
 from splatpack.runtime.spill import RecordTable
 from splatpack.runtime.threads import available_threads, imap
 from splatpack.scene import Metadata, Splats, is_passive
-from splatpack.source import Source
+from splatpack.source import MemorySource, Source, row_bytes
 
 COLOUR_ERROR = 5.0
 
 _BATCH_ROWS = 1 << 16
+_MOST_KEPT_BYTES = 1 << 28
 _WEIGHT = "\0weight"
 
 
@@ -106,6 +115,8 @@ class SogWriter:
             check_weights(weights, count)
         empty = Splats.empty(0, self.losses.sh_degree)
         blocks = _usable(source, self.losses if clean else None, weights, "Measuring")
+        kept = None if _is_quicker_to_read_again(source) else _KeptBlocks()
+        blocks = kept.keep(blocks, [_WEIGHT, *(field.name for field in self._fields)]) if kept else blocks
         scene = sog_fit.survey(((block, block.extras.get(_WEIGHT)) for block in blocks), count, empty)
         model = sog_fit.fit_model(scene, options.version)
         self._coarsest = max(self._coarsest, check_precision(scene, self.losses))
@@ -117,7 +128,8 @@ class SogWriter:
         self.count += count
 
         with RecordTable(4 * (model.image_count + sog_blind.image_count(self._fields)), count) as table:
-            blocks = _usable(source, self._ledger() if clean else None, weights, "Packing")
+            losses = self._ledger() if clean else None
+            blocks = kept.replay(count) if kept else _usable(source, losses, weights, "Packing")
             totals = self._pack(_batches(blocks), model, centres, area_limit, table)
             relabel = None
             if model.sh_degree and count:
@@ -209,6 +221,54 @@ def precision_notes(step: float) -> list[str]:
         "detail; streamed SOG (lod-meta.json) or .spk keeps more."
     )
     return [note] if step else []
+
+
+class _KeptBlocks:
+    """The first pass's blocks for the second: in memory at first, and then in scratch space."""
+
+    def __init__(self) -> None:
+        self._held: deque[Splats] = deque()
+        self._file: IO[bytes] | None = None
+
+    def keep(self, blocks: Iterable[Splats], extras: Collection[str]) -> Iterator[Splats]:
+        room = _room()
+        for block in blocks:
+            block = block.replace(extras={k: v for k, v in block.extras.items() if k in extras})
+            if (room := room - sum(array.nbytes for array in (*block.arrays, *block.extras.values()))) >= 0:
+                self._held.append(block)
+            else:
+                if self._file is None:
+                    self._file = scratch_file()
+                    weakref.finalize(self, self._file.close)
+                pickle.dump(block, self._file, pickle.HIGHEST_PROTOCOL)
+            yield block
+
+    def replay(self, count: int) -> Iterator[Splats]:
+        """Once. Each block's memory is given up as it passes."""
+        if self._file:
+            self._file.seek(0)
+        with task("Packing", count) as advance, self._file or io.BytesIO() as file:
+            while count:
+                yield (block := self._held.popleft() if self._held else pickle.load(file))
+                count -= len(block)
+                advance(len(block))
+
+
+def _room() -> int:
+    return min(_MOST_KEPT_BYTES, working_memory() // 4)
+
+
+def _is_quicker_to_read_again(source: Source) -> bool:
+    """True of a scene in memory, and of a local, unedited PLY that would have to be copied to scratch."""
+    if not isinstance(source, TableSource):
+        return isinstance(source, MemorySource)
+    is_local = source.file.path is not None and not is_url(source.file.path)
+    is_binary = source.header.details.get("encoding", "ascii") != "ascii"
+    return (
+        is_local
+        and is_binary
+        and source.header.count * row_bytes(replace(source.header, extras={})) > _room()
+    )
 
 
 def _usable(
