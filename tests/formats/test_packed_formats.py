@@ -103,7 +103,7 @@ def test_valid_infinities_and_a_zero_quaternion_cost_their_neighbours_nothing(ki
     scene.log_scales[0, 1], scene.opacities[1:3], scene.rotations[3] = -np.inf, (np.inf, -np.inf), 0
     decoded, notes = kind.round_trip(scene)
     decoded = matched(decoded, scene)
-    assert not notes
+    assert not notes or notes.startswith("This is SPZ 4")
     assert decoded.log_scales[0, 1] <= -10
     assert np.allclose(expit(decoded.opacities[1:3]), [1, 0], atol=1e-7)
     assert degrees_between(decoded.rotations[3:4], [[1, 0, 0, 0]]) < 0.8

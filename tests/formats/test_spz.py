@@ -252,3 +252,9 @@ def test_a_real_version_2_sample_is_written_back_unchanged():
     assert (len(scene), scene.sh_degree, scene.meta.mode) == (8192, 3, "antialiased")
     again = decode(encode(scene, "spz", version=2, sh_bits=8, fractional_bits=12, order="keep")[0])
     assert_close(again, scene, position=0, scale=0, degrees=1, colour=0, sh=0, alpha=0)
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_version_4_names_the_readers_that_need_3(version):
+    notes = encode(random_splats(5, 0), "spz", version=version)[1]
+    assert ("CesiumJS" in notes and "--spz-version 3" in notes) == (version == 4)

@@ -190,7 +190,7 @@ class SpzContainer:
             widest = max(self.widths, key=self.widths.__getitem__)
             apart = [name for name in self.widths if name != widest] if self.version == 4 else []
             in_turn = (call for name in self.widths if name not in apart for call in calls(name))
-            tasks = chain((partial(whole, name) for name in apart), in_turn)
+            tasks: Iterator[Callable[[], None]] = chain((partial(whole, name) for name in apart), in_turn)
             for _ in imap(lambda task: task(), tasks, ahead=len(apart) + 2 * available_threads()):
                 pass
 

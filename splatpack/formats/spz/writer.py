@@ -35,6 +35,8 @@ from splatpack.source import Source
 _PART_ROWS = 1 << 15
 _WRITABLE_AXES = [name for name in spz.AXES if name not in ("LFD", "RFD", "LBU", "RBU")]
 """The reference library mixes the other four up."""
+_VERSION_4_NOTE = "This is SPZ 4. CesiumJS, and Spark up to 2.2, need --spz-version 3."
+_TAG_NOTE = "three.js refuses an axes tag before SPZ 4. It takes an untagged file for RUB: use --axes RUB."
 
 
 def write(
@@ -67,7 +69,7 @@ def write(
         encoder.fractional_bits, notes = choose_fractional_bits(
             positions, log_scales, losses, fractional_bits
         )
-        sections = write_streams(
+        report = write_streams(
             output.file,
             source.name,
             encoder.parts(table, order),
@@ -79,7 +81,8 @@ def write(
             axes=axes,
             effort=effort,
         )
-        return WriteReport(table.count, sections, notes + losses.notes())
+        report.notes[:0] = notes + losses.notes()
+        return report
 
 
 def losses_of(source: Source, axes: str | None, max_degree: int = 4) -> Losses:
@@ -112,8 +115,8 @@ def write_streams(
     axes: str | None = None,
     effort: int | None = None,
     tight: bool = False,
-) -> dict[str, int]:
-    """Write a whole SPZ from the file's position on, for the scene `name`. Gives `WriteReport.sections`.
+) -> WriteReport:
+    """Write a whole SPZ from the file's position on, for the scene `name`.
 
     `tight` is for parts that each have statistics of their own, and repeats as short as one splat's colour.
     """
@@ -133,7 +136,8 @@ def write_streams(
     size = file.tell() - start
     if spz.is_bomb(count * sum(widths.values()), size):
         raise LimitError(f"{name}: its splats are so alike that readers would take the SPZ for a bomb")
-    return {**sections, "other": size - sum(sections.values())}
+    notes = [_VERSION_4_NOTE] if version == 4 else [_TAG_NOTE] if axes else []
+    return WriteReport(count, {**sections, "other": size - sum(sections.values())}, notes)
 
 
 def _check_options(

@@ -133,7 +133,7 @@ class SpzEncoder(Encoder):
                 yield from (partial(self._streams, payload, run) for run in payload.runs)
 
         count = sum(len(payload.labels) for payload in payloads())
-        sections = write_streams(
+        report = write_streams(
             file,
             self.name,
             parts(),
@@ -146,7 +146,8 @@ class SpzEncoder(Encoder):
             effort=self.effort,
             tight=True,
         )
-        return WriteReport(count, sections, clipping_notes(payload.clipped for payload in payloads()))
+        report.notes[:0] = clipping_notes(payload.clipped for payload in payloads())
+        return report
 
     def _streams(self, payload: Payload, run: slice) -> dict[str, np.ndarray]:
         streams = {name: stream[run] for name, stream in payload.streams.items()}
