@@ -26,7 +26,7 @@ _FOREIGN_BYTES = {
     b"7z\xbc\xaf\x27\x1c": "a 7-Zip archive; unpack it first",
     b"Rar!\x1a\x07": "a RAR archive; unpack it first",
     b"RAD0": "a Spark .rad file, which splatpack does not read",
-    b"PXR-USDC": "a USD file, which splatpack does not read",
+    b"\x80\x02\x8a\x0al\xfc\x9cF": "a checkpoint in PyTorch's format from before 1.6; export a PLY",
     b"\x93NUMPY": "one NumPy array; a scene is an .npz with an array for each attribute",
 }
 _FOREIGN_TEXT = {
@@ -99,8 +99,6 @@ def describe_lookalike(probe: Probe) -> str | None:
 def describe_unknown(probe: Probe) -> str | None:
     """What a file that is not a scene is instead, where that can be told."""
     head = probe.head
-    if "data.pkl" in probe.zip_names:
-        return "is a PyTorch checkpoint; export a PLY from the trainer"
     if head.startswith(b"PK\x03\x04"):
         return "is a ZIP archive with no scene in it"
     if head[257:262] == b"ustar":

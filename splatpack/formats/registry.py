@@ -11,7 +11,7 @@ import os
 import posixpath
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
@@ -23,6 +23,7 @@ from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location, file_name, is_folder, join, location_exists, location_path
 from splatpack.runtime.options import Option, check_options, keywords_of
 from splatpack.runtime.outputs import Output
+from splatpack.scene import RenderMode
 from splatpack.source import Source
 
 
@@ -72,6 +73,8 @@ class Format:
     """It holds uncompressed values, so that `decompress` has nothing to do with it."""
     common_ending: bool = False
     """Logs and meshes end the same way, so a search takes such a file only if it opens as a scene."""
+    searched: bool = True
+    """A search of a folder or an archive takes its files for scenes. Not so where they hold much else."""
     sweep: Sweep | None = field(default=None, hash=False)
 
     @property
@@ -123,6 +126,9 @@ _TABLE_READING = {
         "Which of scales and opacity a PLY, CSV or NPZ holds as plain values, not as logs and logits.",
     )
 }
+_AXES_READING = {
+    "axes": Option("AXES", "The axes that an SPZ or USD really has, such as RUB.", flags=["--input-axes"])
+}
 _EFFORT = Option("N", "SPZ: the zstd or gzip level. SOG: 0 to 4.", parse=int)
 _ORDER = Option("NAME", "The order of the splats; `keep` is the input's.")
 _SOG_WRITING = {
@@ -166,9 +172,7 @@ _BUILT_IN = (
         "splatpack.formats.spz.format",
         (".spz",),
         signature=(b"NGSP", b"\x1f\x8b\x08"),
-        read_options={
-            "axes": Option("AXES", "The axes that an SPZ really has, such as RUB.", flags=["--input-axes"])
-        },
+        read_options=_AXES_READING,
         write_options={
             "version": Option("2|3|4", "Default: 4.", flags=["--spz-version"], parse=int),
             "axes": Option("AXES", "Turn an SPZ to these axes, and tag it.", flags=["--spz-axes"]),
@@ -253,7 +257,31 @@ _BUILT_IN = (
         plain=True,
         common_ending=True,
     ),
+    Format(
+        "usd",
+        "splatpack.formats.usd.format",
+        (".usdz", ".usdc", ".usda", ".usd"),
+        signature=(b"PXR-USDC", b"#usda "),
+        recognises=lambda probe: any(name.endswith((".usd", ".usda", ".usdc")) for name in probe.zip_names),
+        read_options=_AXES_READING,
+        axes="RUB",
+        searched=False,
+    ),
+    Format(
+        "checkpoint",
+        "splatpack.formats.checkpoint",
+        (".pt", ".ckpt", ".pth"),
+        recognises=lambda probe: "data.pkl" in probe.zip_names,
+        searched=False,
+    ),
 )
+
+RENDER_MODES: dict[str, tuple[RenderMode, float | None]] = {
+    "default": ("default", None),
+    "antialiased": ("antialiased", None),
+    "antialiased-gsplat": ("antialiased", 0.3),
+}
+"""The choices of --render-mode, as the `mode` and `filter_variance` of `Metadata`."""
 
 FOLDER_INDEXES = tuple(ending for format in _BUILT_IN for ending in format.endings if ending[0] != ".")
 """The files that make a folder one scene, in order of preference."""
@@ -334,7 +362,7 @@ def scene_format(name: str) -> Format | None:
     """The format that a file in a folder or an archive has by its name, if it is named like a scene."""
     stem, format = split_ending(without_packing(os.path.basename(name)))
     is_index = format and name.lower().endswith(".json")
-    return None if is_index and stem else format
+    return None if (is_index and stem) or not (format and format.searched) else format
 
 
 def recognise(file: InputFile) -> Format:
@@ -420,13 +448,22 @@ def folder_index(folder: str) -> str | None:
 
 
 def open_source(
-    location: Location, /, format: str | None = None, *, taken: set[str] | None = None, **options: Any
+    location: Location,
+    /,
+    format: str | None = None,
+    *,
+    taken: set[str] | None = None,
+    render_mode: str | None = None,
+    **options: Any,
 ) -> Source:
     """Open a path, a URL, a SOG folder, a binary file object or bytes. Reads the header only, unless packed.
 
     An option that the format's reader lacks is refused. With `taken`, which is for options that serve
     several inputs, it is passed over, and the names of those that the reader has are added to the set.
+    `render_mode` is one of `RENDER_MODES`, and overrides what a file of any format says.
     """
+    if render_mode is not None and render_mode not in RENDER_MODES:
+        raise OptionError(f"--render-mode is one of {', '.join(RENDER_MODES)}, not {render_mode!r}")
     if (folder := location_path(location)) is not None and is_folder(folder):
         if (index := folder_index(folder)) is None:
             raise FormatError(f"{folder}: is a folder with no {' or '.join(FOLDER_INDEXES)} in it")
@@ -444,10 +481,13 @@ def open_source(
         reader = chosen.reader()
         if taken is not None:
             options = {name: value for name, value in options.items() if chosen.reads(name)}
-            taken.update(options)
+            taken.update(options, ["render_mode"])
         check_options(reader, options, f"{file.name}: reading {chosen.name}")
         source = reader(file, **options)
         check_count(file, source.header.count)
+        if render_mode and (meta := source.header.meta).mode != "2dgs":
+            mode, variance = RENDER_MODES[render_mode]
+            source.header = replace(source.header, meta=replace(meta, mode=mode, filter_variance=variance))
         _files[source] = file
         return source
     except BaseException:

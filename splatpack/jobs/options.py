@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, ParamSpec, TypedDict, TypeVar
 
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError, UnknownOptionError
-from splatpack.formats.registry import Format, all_formats, get_format, split_ending
+from splatpack.formats.registry import RENDER_MODES, Format, all_formats, get_format, split_ending
 from splatpack.runtime.locations import file_name
 from splatpack.runtime.options import Option, nearest
 from splatpack.runtime.progress import Event, watched
@@ -70,6 +70,10 @@ CAMERAS = Option("PATH", "cameras.json, transforms.json, a COLMAP model, or a fo
 TRAINING_CAMERAS = Option("PATH", "The training poses: cameras.json, transforms.json or a COLMAP folder.")
 UP = Option("AXIS", "Up, such as -y, z or 0,-1,0.2. Default: found from the scene.", parse=parse_up)
 INPUT_FORMAT = Option("NAME", "Read as this format, whatever the content.", flags=["--input-format"])
+RENDER_MODE = Option(
+    "|".join(RENDER_MODES),
+    "How the scene was trained, if the file does not say. gsplat and nerfstudio write no tag.",
+)
 
 
 class Shared(TypedDict, total=False):
@@ -82,6 +86,7 @@ class Shared(TypedDict, total=False):
     progress: Callable[[float], object] | None
     cancel: Event | None
     input_format: str | None
+    render_mode: str | None
     activated: str | bool | None
     input_axes: str | None
     level: int | None
@@ -92,6 +97,7 @@ def reading_options() -> dict[str, tuple[str, Option]]:
     """Every reading option by the name of its flag, with the keyword that a reader knows it by."""
     pairs = [
         ("format", INPUT_FORMAT),
+        ("render_mode", RENDER_MODE),
         *(p for f in all_formats(plugins=False) for p in f.read_options.items()),
     ]
     return {option.keyword(keyword): (keyword, option) for keyword, option in pairs}

@@ -123,7 +123,12 @@ class Input:
         """A picklable function that gives another process the same source, if it can read that by range."""
         paths, ranged = self.paths(), all(map(_read_by_range, self.originals))
         needs_no_pass = self.edits == _chosen(self.edits, (*_TRANSFORMS, "sh_degree"))
-        if not (paths and ranged and needs_no_pass and self.options.keys() <= {"activated", "format"}):
+        if not (
+            paths
+            and ranged
+            and needs_no_pass
+            and self.options.keys() <= {"activated", "format", "render_mode"}
+        ):
             return None
         if any(path.startswith("memory:") for path in paths):
             return None

@@ -70,7 +70,7 @@ def test_the_shipped_file_has_the_three_peers():
 
 def test_every_format_and_preset_is_swept():
     trials = built_in_trials([40])
-    assert {trial.format for trial in trials} == {format.name for format in all_formats()}
+    assert {trial.format for trial in trials} == {format.name for format in all_formats() if format.searched}
     assert {t.codec for t in choose(trials, ["spk-*"])} >= {
         "spk-adaptive",
         "spk-chunked",

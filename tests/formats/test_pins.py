@@ -36,6 +36,7 @@ PINS = {
     ("a.glb", None): [(4_804_284, EXACT), (1_201_548, EXACT), (6_820_444, EXACT), None],
     ("a.csv", None): [(14_376_361, EXACT), (3_071_056, EXACT), (17_586_368, EXACT), None],
     ("a.npz", None): [(4_721_512, EXACT), (1_121_512, EXACT), (6_365_800, EXACT), None],
+    ("a.usdz", None): [(4_721_386, EXACT), (1_121_385, EXACT), None, None],
     ("a.spk", None): [(3_923_232, EXACT), (908_122, EXACT), (3_886_202, EXACT), (43_953_098, EXACT)],
     ("a.spk", "half"): [(2_095_532, 81.54), (535_484, 82.19), (2_727_303, 78.47), (23_122_658, 82.37)],
     ("a.spk", "chunked"): [(463_276, 48.95), (290_142, 57.42), (1_684_999, 60.46), (3_552_382, 40.28)],
@@ -78,6 +79,8 @@ def measure(name, path, preset):
 
 @pytest.mark.parametrize(("scene", "file", "preset", "size", "psnr"), CASES)
 def test_size_and_quality(tmp_path, scene, file, preset, size, psnr):
+    if file.endswith(".usdz"):
+        pytest.importorskip("pxr", reason="needs usd-core")
     expected = pytest.approx(size, rel=SIZE_SLACK), pytest.approx(psnr, abs=PSNR_SLACK_DB)
     assert measure(scene, tmp_path / file, preset) == expected
 

@@ -442,3 +442,13 @@ def test_padding_adds_bands_of_zeros(tmp_path, degree, flags, row_bytes):
     assert plyfile.PlyData.read(tmp_path / "b.ply")["vertex"].data.itemsize == row_bytes
     kept, added = np.split(splatpack.read(tmp_path / "b.ply").sh_rest, [scene.sh_rest.shape[2]], axis=2)
     assert np.array_equal(kept, scene.sh_rest) and not added.any()
+
+
+@pytest.mark.parametrize("ending", ["ply", "spk", "sog", "glb"])
+def test_an_option_sets_the_render_mode(tmp_path, ending):
+    splatpack.write(path := tmp_path / f"a.{ending}", SCENE)
+    assert run_cli("convert", path, tmp_path / "b.ply", "--render-mode", "antialiased-gsplat")[0] == 0
+    assert splatpack.read(tmp_path / "b.ply").meta == Metadata("antialiased", filter_variance=0.3)
+    with splatpack.open(path, render_mode="antialiased") as source:
+        assert {block.meta.screen_filter for block in source.blocks()} == {0.1}
+    assert splatpack.read(tmp_path / "b.ply", render_mode="default").meta == Metadata()

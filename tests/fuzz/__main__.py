@@ -22,7 +22,7 @@ options = parser.parse_args()
 
 seeds = options.folder.resolve() / "seeds"
 if not seeds.exists():
-    write_seeds(seeds)
+    write_seeds(seeds, with_extras=True)
 names = [*sorted(path.name for path in seeds.iterdir()), *[ODD_SCENES] * bool(options.onward)]
 names = [name for name in names if fnmatch(name, options.only)]
 numbers = range(options.first, options.first + options.cases)

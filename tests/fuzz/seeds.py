@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import struct
+from importlib.util import find_spec
 
 import numpy as np
 import plyfile
@@ -40,6 +41,7 @@ _WRITTEN = {
     "ply/scene.ply": (_SCENE, {}),
     "ply-doubles/scene.ply": (_RICH, {}),
     "compressed-ply/scene.compressed.ply": (random_splats(260, 1).replace(meta=_RICH.meta), {}),
+    "padded-ply/scene.compressed.ply": (_SCENE.replace(positions=_SCENE.positions + 1e4 * np.eye(24, 3)), {}),
     "splat/scene.splat": (_SCENE, {}),
     **{f"ksplat-{n}/scene.ksplat": (random_splats(24, 2), {"level": n}) for n in range(3)},
     **{f"spz-{n}/scene.spz": (_SCENE, {"version": n}) for n in (2, 3)},
@@ -85,7 +87,9 @@ stages = { sh = { id = "codebook", sizes = [16] }, colour = { id = "step", step 
 """
 
 
-def write_seeds(folder):
+def write_seeds(folder, with_extras=False):
+    """`with_extras` adds USD and checkpoints, where their packages are installed. Their cases are slow."""
+
     def put(name, content):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         text = content if isinstance(content, str | bytes) else json.dumps(content)
@@ -96,7 +100,28 @@ def write_seeds(folder):
     for make in (_ply_dialects, _old_spz, _old_sog, _gltf_features, _other_tables, _trees, _cameras):
         for name, content in make(folder):
             put(name, content)
+    for name, content in _extra_formats(folder) if with_extras else ():
+        put(name, content)
     put("toml/codecs.toml", _TOML)
+
+
+def _extra_formats(folder):
+    if find_spec("pxr"):
+        for ending in ("usdz", "usdc", "usda"):
+            splatpack.write(folder / f"usd-{ending}/scene.{ending}", _RICH[:4])
+        prim = 'def "a" (references = @part.usda@) {\nfloat3 xformOp:scale = (1, 2, 3)\n'
+        yield (
+            "usd-layers/scene.usda",
+            f'#usda 1.0\n{prim}uniform token[] xformOpOrder = ["xformOp:scale"]\n}}',
+        )
+        yield "usd-layers/part.usda", (folder / "usd-usda/scene.usda").read_bytes()
+    if find_spec("torch"):
+        import torch
+
+        arrays = _SCENE.to_arrays(activated=False) | {"label": np.arange(24)}
+        splats = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        torch.save({"step": 7, "splats": splats, "rate": np.float64(1)}, file := io.BytesIO())
+        yield "checkpoint/scene.pt", file.getvalue()
 
 
 def _ply_dialects(folder):
@@ -109,6 +134,15 @@ def _ply_dialects(folder):
         elements = [faces, plyfile.PlyElement.describe(vertices, "vertex")]
         plyfile.PlyData(elements, comments=["antialiased 1"], **options).write(file := io.BytesIO())
         yield f"ply-{name}/scene.ply", file.getvalue()
+    kinds = dict.fromkeys(["x", "y", "z", "scale"], "f4") | {"opacity": "u2"}
+    kinds |= dict.fromkeys(["red", "green", "blue", "rot_0", "rot_1", "rot_2", "rot_3"], "u1")
+    whole = np.array(
+        [(n, 0, 1, -3, 7000 * n, 9, 99, n, 255, 128, 128, 128) for n in range(8)], [*kinds.items()]
+    )
+    comments = ["offsetx 260100.5", "epsg 32651", "splatpack filter variance: 0.3"]
+    elements = [plyfile.PlyElement.describe(whole, "vertex")]
+    plyfile.PlyData(elements, comments=comments, obj_info=["by me"]).write(file := io.BytesIO())
+    yield "ply-integers/scene.ply", file.getvalue()
 
 
 def _old_spz(folder):

@@ -30,6 +30,16 @@ def test_no_changed_file_shows_a_fault(seeds):
     assert all(1 < campaign.accepted[name] < campaign.cases[name] == 60 for name in names)
 
 
+@pytest.mark.slow
+def test_no_changed_usd_or_checkpoint_shows_a_fault(tmp_path):
+    write_seeds(tmp_path / "seeds", with_extras=True)
+    names = [path.name for path in (tmp_path / "seeds").iterdir() if path.name.startswith(("usd", "check"))]
+    (campaign := Campaign(tmp_path)).run(
+        [(name, number) for name in names for number in range(40)], workers=1
+    )
+    assert names and not campaign.faults, campaign.examples
+
+
 def _hides_a_kernels_fault(path, output):
     raise splatpack.FormatError(f"{path}: is damaged") from IndexError("index is out of bounds")
 

@@ -122,7 +122,7 @@ def built_in_trials(qualities: Sequence[float], cameras: bool = False, refine: b
     for format in all_formats():
         if sweep := format.sweep:
             trials += _swept(format.name, format.name, sweep.option, sweep.values, {}, sweep.about_sh)
-        elif not format.presets and _can_write(format):
+        elif not format.presets and format.searched and _can_write(format):  # USD needs an extra.
             trials.append(own_trial(format.name, "", format.name, {}))
     for stage_id in stage_ids():
         if not is_built_in(stage_id) and (codec := _chunked_with(stage_id)):

@@ -41,7 +41,8 @@ def spatial_key(table: RecordTable, layout: RecordLayout, reach: float) -> Calla
     has_far = reach + np.abs(np.array(grid.corner) + grid.size / 2).max() > _FAR * grid.size
 
     def is_flat(records: np.ndarray) -> np.ndarray:
-        return np.isneginf(layout.get(records, "scales")).any(axis=1)
+        x, y, z = layout.get(records, "scales").T
+        return np.minimum(np.minimum(x, y), z) == -np.inf
 
     is_mixed = _COMMON <= np.count_nonzero(is_flat(sample)) / max(1, len(sample)) <= 1 - _COMMON
 

@@ -1,0 +1,1 @@
+"""OpenUSD, through the `usd-core` package."""
