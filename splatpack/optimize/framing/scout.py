@@ -46,6 +46,6 @@ class Scout:
         appeal = float(np.average(contrast * fineness**2, weights=self._attention))
         assert frame.median_depth is not None
         middle = frame.median_depth[_SIZE[1] // 4 : -_SIZE[1] // 4, _SIZE[0] // 4 : -_SIZE[0] // 4]
-        depths = middle[np.isfinite(middle)]
+        depths = middle[np.isfinite(middle)].astype(float)
         blur = 1 - float(fineness.sum() / (cover.sum() + 1e-9))
         return Glimpse(appeal, blur, float(np.median(depths)) if len(depths) else np.nan)
