@@ -6,7 +6,6 @@ import html
 import os
 import threading
 import webbrowser
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,11 +19,12 @@ from splatpack.jobs.scenes import Scene
 from splatpack.render.camera_files import Cameras
 from splatpack.runtime.locations import join
 from splatpack.runtime.options import Option
-from splatpack.runtime.outputs import Output, check_output
+from splatpack.runtime.outputs import check_output
 from splatpack.runtime.report import Report, Table, format_size
-from splatpack.viewer.scenes import Shown, input_files, prepare
-from splatpack.viewer.server import Content, Server, pieces_of, size_of
-from splatpack.viewer.site import PAGE, library_files, site_files
+from splatpack.viewer.live import LiveSite
+from splatpack.viewer.scenes import prepare
+from splatpack.viewer.server import PAGE, size_of
+from splatpack.viewer.site import Site, library_files, make_site
 
 _running: set[Viewer] = set()
 """Keeps a viewer's files open when its caller drops the result."""
@@ -37,7 +37,7 @@ class Viewer(Report):
     url: str
     scenes: list[str]
     notes: list[str]
-    _open: ExitStack = field(repr=False)
+    _live: LiveSite = field(repr=False)
     _closed: threading.Event = field(default_factory=threading.Event, repr=False)
 
     def tables(self) -> list[Table]:
@@ -52,7 +52,7 @@ class Viewer(Report):
             self.close()
 
     def close(self) -> None:
-        self._open.close()
+        self._live.close()
         self._closed.set()
         _running.discard(self)
 
@@ -124,36 +124,34 @@ def view(
     if page:
         check_output(page, force)
     libraries = library_files(None if assets is None else Path(assets))
-    with ExitStack() as stack:
-        poses = loaded_cameras(cameras_in(scene) if cameras is None else cameras)
-        server = None if page else Server({}, port)  # A port that is taken is refused before the work.
-        if server:
-            stack.callback(server.close)
+    poses = loaded_cameras(cameras_in(scene) if cameras is None else cameras)
+
+    def build(stack: ExitStack) -> Site:
         shown = prepare([scene] if other is None else [scene, other], stack, read_options)
-        files = site_files(shown, opening_orbit(shown[0].source, poses, asked).pose(), libraries, budget)
-        notes = [note for each in shown for note in each.source.header.notes]
-        if server is None:
-            return _export(str(page), files, shown, notes, force)
-        server.files = files
-        viewer = Viewer(server.url, [each.name for each in shown], notes, stack.pop_all())
-        _running.add(viewer)
+        return make_site(shown, opening_orbit(shown[0].source, poses, asked).pose(), libraries, budget)
+
+    if page:
+        with ExitStack() as stack:
+            return _export(build(stack), page, force)
+    live = LiveSite(build, port)
+    viewer = Viewer(live.url, [each.name for each in live.site.scenes], _notes(live.site), live)
+    _running.add(viewer)
     if browser:
         webbrowser.open(viewer.url)
     return viewer
 
 
-def _export(
-    page: str, files: Mapping[str, Content], shown: list[Shown], notes: list[str], force: bool
-) -> SiteReport:
-    with Output(page, force, input_files(shown)) as output:
-        for name, content in files.items():
-            (output.file if name == PAGE else output.sibling(name)).writelines(pieces_of(content))
-    notes += [
+def _export(site: Site, page: str, force: bool) -> SiteReport:
+    site.export(page, force)
+    notes = _notes(site) + [
         f"{each.name} went in as half floats, in {format_size(each.file.size)}; "
         "`splatpack compress --lod` makes a far smaller file, which draws from its first bytes."
-        for each in shown
+        for each in site.scenes
         if each.is_copy
     ]
-    return SiteReport(
-        page, [each.name for each in shown], len(files), sum(map(size_of, files.values())), notes
-    )
+    names, size = [each.name for each in site.scenes], sum(map(size_of, site.files.values()))
+    return SiteReport(page, names, len(site.files), size, notes)
+
+
+def _notes(site: Site) -> list[str]:
+    return [note for each in site.scenes for note in each.source.header.notes]

@@ -1,4 +1,4 @@
-"""Any scene as the page needs it: a `.spk` that it can decode, and a view to open on."""
+"""Any scene as the page needs it: a `.spk` that it can decode."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from pathlib import PurePath
 from typing import Any
 
 from splatpack.codec.compose import Codec
-from splatpack.formats.registry import files_of
+from splatpack.errors import FormatError
+from splatpack.formats.registry import files_of, input_file_of
 from splatpack.formats.spk.reader import SpkSource
 from splatpack.jobs.convert import convert_input
 from splatpack.jobs.scenes import Input, Scene, as_sources
@@ -38,6 +39,20 @@ class Shown:
     def size(self) -> int | None:
         """Bytes of the scene's own files; None if it has none."""
         return sum(files_of(self.source).values()) or None
+
+    def has_changed(self) -> bool:
+        """Whether any of the scene's files has been rewritten, replaced or removed since it was opened."""
+        file = input_file_of(self.source)
+        stamps = file.stamps if file is not None and file.path is not None else {}
+        return any(stamp is not None and _stamp_now(name) != stamp for name, stamp in stamps.items())
+
+
+def _stamp_now(path: str) -> object:
+    try:
+        with InputFile(path) as file:
+            return file.stamp
+    except FormatError:
+        return None
 
 
 def prepare(

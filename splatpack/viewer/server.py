@@ -8,7 +8,7 @@ import secrets
 import socketserver
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -17,6 +17,7 @@ from splatpack.errors import OptionError, SplatpackError
 from splatpack.runtime.inputs import InputFile
 
 Content = bytes | InputFile
+PAGE = "index.html"
 
 _HOST = "127.0.0.1"
 _HOST_NAMES = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -53,6 +54,8 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # There it would let two servers share a port.
     request_queue_size = 64
+    before_page: Callable[[], None] | None = None
+    """May bring `files` up to date. If it raises a `SplatpackError`, the browser shows that instead."""
 
     def __init__(self, files: Mapping[str, Content], port: int = 0) -> None:
         if not 0 <= port <= 65535:
@@ -84,18 +87,28 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
-        prefix, name = path[: len(self.server.prefix)], path[len(self.server.prefix) :] or "index.html"
+        prefix, name = path[: len(self.server.prefix)], path[len(self.server.prefix) :] or PAGE
         is_ours = secrets.compare_digest(prefix.encode(), self.server.prefix.encode())
         if not _HOST_NAMES.fullmatch(self.headers.get("Host", "")):
             self.send_error(
                 HTTPStatus.FORBIDDEN, explain="This server answers only as 127.0.0.1 or localhost"
             )
+        elif is_ours and name == PAGE and (fault := self._refresh()):
+            self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain=fault)
         elif not is_ours or (content := self.server.files.get(name)) is None:
             self.send_error(HTTPStatus.NOT_FOUND, explain="Open the whole address that splatpack printed")
         else:
             self._send(name, content)
 
     do_HEAD = do_GET
+
+    def _refresh(self) -> str | None:
+        try:
+            if self.server.before_page:
+                self.server.before_page()
+        except SplatpackError as error:
+            return str(error)
+        return None
 
     def _send(self, name: str, content: Content) -> None:
         size = size_of(content)

@@ -7,10 +7,13 @@ from pathlib import Path
 
 import jinja2
 
+from splatpack.bench.output.plots import figure_svg
 from splatpack.bench.output.report import BenchReport
 from splatpack.bench.output.tables import PaperTable
 from splatpack.bench.run.cache import RowCache
 from splatpack.runtime.report import data_url, format_size
+
+_NARROW_INCHES = (4.2, 5.0)
 
 
 def report_page(report: BenchReport, plots: Mapping[tuple[str, str], bytes], cache: RowCache) -> str:
@@ -20,8 +23,13 @@ def report_page(report: BenchReport, plots: Mapping[tuple[str, str], bytes], cac
         data = cache.picture(key) if key else None
         return data_url(data, "image/webp") if data else None
 
-    def plot(name: str, metric: str) -> str | None:
-        return data_url(plots[name, metric], "image/svg+xml") if (name, metric) in plots else None
+    def plot(name: str, metric: str) -> dict[str, str] | None:
+        """A phone gets a drawing of its own, as the wide one would shrink its labels past reading."""
+        if (name, metric) not in plots:
+            return None
+        narrow = figure_svg(report.figure(name, metric, size=_NARROW_INCHES))
+        svgs = {"wide": plots[name, metric], "narrow": narrow}
+        return {width: data_url(svg, "image/svg+xml") for width, svg in svgs.items()}
 
     scenes = [
         {

@@ -86,11 +86,17 @@ def draw_curves(
 
 def figure_files(figure: Figure) -> dict[str, bytes]:
     """The figure as "png" and as "svg"."""
-    files = {"png": io.BytesIO(), "svg": io.BytesIO()}
+    file = io.BytesIO()
     with _styled():
-        figure.savefig(files["png"], format="png", dpi=160)
-        figure.savefig(files["svg"], format="svg", metadata={"Date": None})
-    return {kind: file.getvalue() for kind, file in files.items()}
+        figure.savefig(file, format="png", dpi=160)
+    return {"png": file.getvalue(), "svg": figure_svg(figure)}
+
+
+def figure_svg(figure: Figure) -> bytes:
+    file = io.BytesIO()
+    with _styled():
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return file.getvalue()
 
 
 @contextmanager

@@ -14,11 +14,13 @@ from splatpack.formats.registry import open_source
 from splatpack.jobs.compare import LEAST_COVERAGE, judging_views
 from splatpack.jobs.comparison import PhotoScore, Score
 from splatpack.jobs.excerpt import held_if_small
+from splatpack.jobs.opening import opening_orbit
 from splatpack.render.images import to_bytes
 from splatpack.render.perceptual import Lpips
 from splatpack.render.streaming import render_source
+from splatpack.source import Source
 
-_PICTURE_WIDTH, _PICTURE_HEIGHT = 800, 600
+_PICTURE_SIZE = _PICTURE_WIDTH, _PICTURE_HEIGHT = 800, 600
 
 
 class Scorer:
@@ -41,11 +43,14 @@ class Scorer:
                 details.append(float(np.abs(np.diff(canvas.image[::4], axis=1)).mean()))
                 coverage = max(coverage, 1 - float(canvas.transmittance.min()))
                 against_photos += self._against_photo(number, canvas.image)
+            # Generated views are made to find faults, from any side. They are not the ones to show first.
+            self._opening = None if scene.cameras else opening_orbit(source).camera(_PICTURE_SIZE)
+            opening = self._opening_picture(source)
         if coverage < LEAST_COVERAGE:
             raise OptionError(f"{scene.name}: the cameras see none of it, so that no loss would show")
-        self._shown = int(np.argmax(details))
-        self.picture = _webp(np.load(folder / f"view{self._shown}.npy"))
-        """The source in the view with the most detail."""
+        self._shown = int(np.argmax(details)) if scene.cameras else None
+        self.picture = opening or _webp(np.load(folder / f"view{self._shown}.npy"))
+        """The source from the given camera that shows the most detail, or else in its opening view."""
         self.photos = PhotoScore.mean("source", against_photos) if against_photos else None
         """The source's own score."""
 
@@ -53,18 +58,27 @@ class Scorer:
         """Fill in the row's count and scores, and return its picture."""
         scores, against_photos, picture = [], [], b""
         lpips = None if self._has_photos else self._lpips
-        with open_source(decoded) as source:
-            for number, canvas in enumerate(render_source(held_if_small(source), self._cameras, self._near)):
+        with open_source(decoded) as opened:
+            source = held_if_small(opened)
+            for number, canvas in enumerate(render_source(source, self._cameras, self._near)):
                 original = np.load(self._folder / f"view{number}.npy")
                 scores.append(Score.between("", original, canvas.image, lpips))
                 against_photos += self._against_photo(number, canvas.image)
                 picture = _webp(canvas.image) if number == self._shown else picture
+            picture = self._opening_picture(source) or picture
             row.count = source.header.count
         total = Score.pooled("", scores)
         row.psnr, row.ssim, row.lpips = total.psnr, total.ssim, total.lpips
         row.worst_psnr = min(score.psnr for score in scores)
         row.photos = PhotoScore.mean("", against_photos) if against_photos else None
         return picture
+
+    def _opening_picture(self, source: Source) -> bytes:
+        """Empty if the scene has cameras."""
+        if self._opening is None:
+            return b""
+        (canvas,) = render_source(source, [self._opening], 0)
+        return _webp(canvas.image)
 
     def _against_photo(self, number: int, image: np.ndarray) -> list[Score]:
         """One score, or none if the scene has no photos."""

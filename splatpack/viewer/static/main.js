@@ -32,7 +32,8 @@ export async function start() {
   const place = { origin: frame.centre, scale: frame.factor };
   const streams = settings.scenes.map(({ url }) => new Stream(url, workers, "playcanvas", place));
   const [engine] = await Promise.all([importChecked(settings.libraries.engine), zstd]);
-  const stage = new Stage(engine.module, document.getElementById("canvas"), streams.length);
+  const canvas = document.getElementById("canvas");
+  const stage = new Stage(engine.module, canvas, streams.length, settings.filterVariance);
 
   const viewer = new Viewer(stage, streams, frame, home, asked.options);
   if (asked.pose) viewer.pose = asked.pose;

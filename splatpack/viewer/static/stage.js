@@ -24,7 +24,7 @@ export class Stage {
   #difference = Object.assign(document.createElement("canvas"), { className: "difference", hidden: true });
   #nearPlane = new Float32Array(4);
 
-  constructor(pc, canvas, paneCount) {
+  constructor(pc, canvas, paneCount, filterVariance) {
     const graphicsDeviceOptions = { antialias: false, depth: false, stencil: false };
     try {
       this.#app = new pc.Application(canvas, { graphicsDeviceOptions });
@@ -37,7 +37,7 @@ export class Stage {
       // The engine's defaults trade likeness to the trainer's pictures for speed.
       dataFormat: pc.GSPLATDATA_LARGE,
       minPixelSize: 0,
-      antiAliasFilterSize: 0.3,
+      antiAliasFilterSize: filterVariance ?? 0.3,
       colorUpdateAngle: 0.5,
       useTonemap: false,
       splatBudget: 0,
