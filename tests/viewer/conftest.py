@@ -1,12 +1,15 @@
 """Headless Chromium, which may reach only the servers that these tests start."""
 
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import splatpack
 from splatpack.viewer.libraries import LIBRARIES
+from tests.viewer.hosts import Host
+from tests.viewer.tabs import Tab
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 ARGUMENTS = [
@@ -35,6 +38,34 @@ def browser(assets):
         launched = driver.chromium.launch(executable_path=program, args=ARGUMENTS)
         yield launched
         launched.close()
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as opened:
+        yield opened
+
+
+@pytest.fixture
+def new_tab(browser, stack):
+    def make(**options):
+        tab = Tab(browser, **options)
+        stack.callback(tab.page.close)
+        return tab
+
+    return make
+
+
+@pytest.fixture
+def serve(assets, stack):
+    return lambda *scenes, **options: (
+        stack.enter_context(splatpack.view(*scenes, assets=assets, **options)).url
+    )
+
+
+@pytest.fixture
+def host(stack):
+    return lambda folder, **habits: stack.enter_context(Host(folder, **habits))
 
 
 @pytest.fixture(scope="session")

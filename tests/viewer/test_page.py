@@ -2,7 +2,6 @@
 
 import io
 import json
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -11,47 +10,10 @@ import splatpack
 from splatpack.codec import Codec
 from splatpack.scene import Metadata
 from splatpack.viewer.libraries import LIBRARIES
-from splatpack.viewer.server import Server
 from tests.support import shared
 from tests.viewer.tabs import SIZE, Tab, psnr
 
 SCENE = splatpack.demo_scene(3000)
-
-
-@pytest.fixture
-def stack():
-    with ExitStack() as opened:
-        yield opened
-
-
-@pytest.fixture
-def new_tab(browser, stack):
-    def make(**options):
-        tab = Tab(browser, **options)
-        stack.callback(tab.page.close)
-        return tab
-
-    return make
-
-
-@pytest.fixture
-def serve(assets, stack):
-    return lambda *scenes, **options: (
-        stack.enter_context(splatpack.view(*scenes, assets=assets, **options)).url
-    )
-
-
-@pytest.fixture
-def host(stack):
-    """Serves a folder as a static host would. The server's `files` may be changed."""
-
-    def start(folder):
-        paths = (path for path in folder.rglob("*") if path.is_file())
-        server = Server({path.relative_to(folder).as_posix(): path.read_bytes() for path in paths})
-        stack.callback(server.close)
-        return server
-
-    return start
 
 
 @pytest.fixture(scope="module")
@@ -277,54 +239,6 @@ def test_an_exported_split_view_shows_each_file_on_its_side(new_tab, host, asset
     camera = tab.camera((SIZE[0] // 2, SIZE[1]))
     assert psnr(tab.picture(), np.hstack([splatpack.Renderer(s).render(camera) for s in (SCENE, other)])) > 36
     assert not tab.faults
-
-
-@pytest.mark.slow
-def test_damage_is_shown_beside_what_is_left_and_can_be_retried(new_tab, host, assets, tree_file, tmp_path):
-    splatpack.view(tree_file, export=tmp_path, assets=assets)
-    server = host(tmp_path)
-    whole = server.files["scene.spk"]
-    server.files["scene.spk"] = whole[:-50] + b"?" * 50
-    tab = new_tab().open(server.url + "#detail=0")
-    assert tab.page.inner_text("#error-text").startswith("scene.spk: damaged: the block fails its checksum")
-    assert 0 < tab.run("v.streams[0].drawnCount") < tab.run("v.streams[0].reader.count")
-
-    server.files["scene.spk"] = whole
-    tab.page.click("#retry")
-    assert tab.settle().run("v.streams[0].drawnCount === v.streams[0].reader.count")
-    assert tab.page.is_hidden("#error")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kept", "cause", "draws"),
-    [(None, "the server answered 404", False), (2, "not a .spk file", False), (60_000, "cut short", True)],
-)
-def test_a_missing_or_cut_file_is_reported(new_tab, host, assets, tree_file, tmp_path, kept, cause, draws):
-    splatpack.view(tree_file, export=tmp_path, assets=assets)
-    server = host(tmp_path)
-    server.files["scene.spk"] = kept and server.files["scene.spk"][:kept]
-    tab = new_tab().open(server.url + "#detail=0")
-    assert cause in tab.page.inner_text("#error-text") and tab.page.is_hidden("#loading")
-    assert tab.picture().any() == draws
-
-
-@pytest.mark.slow
-def test_a_host_that_ignores_range_still_works(new_tab, serve, tree_file, monkeypatch):
-    monkeypatch.setattr("splatpack.viewer.server._asked_span", lambda header, size: None)
-    tab = new_tab().open(serve(tree_file) + "#detail=0")
-    assert tab.likeness(splatpack.read(tree_file)) > 36
-    assert len(tab.ranges) == 1 and tab.page.is_hidden(".remark")
-
-
-def test_a_changed_library_is_not_run(new_tab, host, assets, tmp_path):
-    splatpack.view(SCENE, export=tmp_path, assets=assets)
-    server, tab = host(tmp_path), new_tab()
-    server.files["libraries/playcanvas.js"] = b"window.hasRun = true"
-    tab.page.goto(server.url)
-    tab.page.wait_for_selector("#error")
-    assert "is not the pinned file" in tab.page.inner_text("#error-text")
-    assert not tab.page.evaluate("window.hasRun")
 
 
 ENGINE_PAGE = """<!doctype html><body style="margin:0"><canvas width="320" height="240"></canvas>"""

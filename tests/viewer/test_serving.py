@@ -142,6 +142,34 @@ def test_a_large_tree_is_framed_from_a_coarse_level(tree_file, monkeypatch):
     assert (SCENE.positions.min(0) < target).all() and (target < SCENE.positions.max(0)).all()
 
 
+def test_eye_and_target_set_the_opening_view(spk):
+    with splatpack.view(spk, eye=(1, -2, 3), target=(0, 0, 0.5)) as viewer:
+        pose = settings_in(get(viewer.url)[1])["pose"]
+    assert (pose["eye"], pose["target"]) == ([1, -2, 3], [0, 0, 0.5])
+
+
+@pytest.mark.parametrize("name", ["a.spk", "a.ply", "loose/meta.json"])
+def test_a_reload_shows_the_file_as_it_is_now(tmp_path, name):
+    path = tmp_path / name
+
+    def reloaded():
+        size = settings_in(get(viewer.url)[1])["scenes"][0]["size"]
+        assert size == splatpack.info(path).size
+        return len(splatpack.read(io.BytesIO(get(viewer.url, "scene.spk")[1])))
+
+    splatpack.write(path, SCENE[:60])
+    with splatpack.view(path, up=(0, -1, 0)) as viewer:
+        first = viewer._live.site
+        assert reloaded() == 60 and viewer._live.site is first
+        splatpack.write(path, SCENE[:50], force=True)
+        assert reloaded() == 50
+        path.unlink()
+        status, page, _ = get(viewer.url)
+        assert status == 503 and path.name.encode() in page
+        splatpack.write(path, SCENE[:40], force=True)
+        assert reloaded() == 40
+
+
 def test_an_empty_scene_has_a_page():
     with splatpack.view(SCENE[:0]) as viewer:
         assert np.isfinite(settings_in(get(viewer.url)[1])["pose"]["eye"]).all()
@@ -163,7 +191,9 @@ def test_export_writes_a_site_that_names_pinned_libraries(spk, tmp_path):
 
     assert "--force" in run_cli("view", spk, "--export", site)[2]
     assert run_cli("view", spk, "--export", site, "--force")[0] == 0
-    assert (site / "scene.spk").read_bytes() == spk.read_bytes()
+    assert (site / "scene.spk").read_bytes() == spk.read_bytes() and not (site / "other.spk").exists()
+    (site / "other.spk").write_text("the user's own, which no page has named")
+    assert run_cli("view", spk, "--export", site, "--force")[0] == 0 and (site / "other.spk").exists()
     assert "is also the input" in run_cli("view", site / "scene.spk", "--export", site, "--force")[2]
 
 
