@@ -132,8 +132,14 @@ def test_the_page_works_in_a_browser(swept):
         assert eventually(lambda: not page.evaluate(lit))
         page.select_option(".pick-right", index=0)
         assert eventually(lambda: page.evaluate(lit))
+        page.select_option(".pick-right", index=1)
+        page.goto("about:blank")
+        page.go_back()
+        page.set_viewport_size({"width": 390, "height": 700})
+        assert page.evaluate("document.querySelector('.pick-right').selectedIndex") == 0
+        assert eventually(lambda: page.evaluate("document.querySelector('.plot').naturalWidth") < 450)
         assert ODD_NAME in page.inner_text("body") and "<b>no luck</b>" in page.inner_text("body")
-    assert not trouble and len([url for url in requests if not url.startswith("data:")]) == 1
+    assert not trouble and len({url for url in requests if not url.startswith("data:")}) == 1
 
 
 def eventually(condition, seconds=60):

@@ -23,7 +23,6 @@ export async function start() {
   };
   const asked = parseAddress(location.hash, settings.pose, defaults);
   const panels = new Panels(settings.scenes, asked.options.ui);
-  const home = panels.clearOfToolbar(settings.pose);
   const frame = new Frame(settings.pose);
 
   // The first blocks are fetched and decoded while the engine, which is far larger, is on its way.
@@ -35,7 +34,7 @@ export async function start() {
   const canvas = document.getElementById("canvas");
   const stage = new Stage(engine.module, canvas, streams.length, settings.filterVariance);
 
-  const viewer = new Viewer(stage, streams, frame, home, asked.options);
+  const viewer = new Viewer(stage, streams, frame, panels.clearOfToolbar(settings.pose), asked.options);
   if (asked.pose) viewer.pose = asked.pose;
   panels.attach(viewer);
 
@@ -45,9 +44,13 @@ export async function start() {
     const address = () => formatAddress(viewer.isHome ? null : viewer.pose, viewer.options, defaults);
     timer = setTimeout(() => history.replaceState(null, "", address() || location.href.split("#")[0]), 300);
   });
+  addEventListener("resize", () => {
+    viewer.home = panels.clearOfToolbar(settings.pose);
+    if (viewer.isHome) viewer.reset();
+  });
   addEventListener("hashchange", () => {
     const { pose, options } = parseAddress(location.hash, settings.pose, defaults);
-    viewer.pose = pose ?? home;
+    viewer.pose = pose ?? viewer.home;
     viewer.configure(options);
   });
   return viewer;

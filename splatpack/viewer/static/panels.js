@@ -6,6 +6,7 @@ import { length, subtract } from "./vectors.js";
 const MOST_ERRORS = 3;
 /** The share of the picture's shorter side that the opening view gives to a whole object. */
 const SUBJECT_SHARE = 0.82;
+const GAP_PIXELS = 8;
 const element = (id) => document.getElementById(id);
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
@@ -38,7 +39,7 @@ export class Panels {
   /** `pose`, with a wider field of view if the window is so low that the toolbar would hide the subject. */
   clearOfToolbar(pose) {
     const toolbar = document.querySelector("nav").getBoundingClientRect();
-    const room = Math.max(2 * toolbar.top - innerHeight, innerHeight / 3);
+    const room = Math.max(2 * (toolbar.top - GAP_PIXELS) - innerHeight, innerHeight / 3);
     const excess = (SUBJECT_SHARE * Math.min(innerWidth, innerHeight)) / room;
     if (!toolbar.height || !(excess > 1)) return pose;
     return { ...pose, fov: (Math.atan(Math.tan((pose.fov * Math.PI) / 360) * excess) * 360) / Math.PI };

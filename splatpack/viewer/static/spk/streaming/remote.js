@@ -158,7 +158,13 @@ export class RemoteFile {
     const options = { cache: "no-store", ...this.#options, signal };
     const headers = new Headers(options.headers);
     headers.set("Range", `bytes=${offset}-${offset + length - 1}`);
-    const response = await fetch(this.#url, { ...options, headers });
+    const response = await fetch(this.#url, { ...options, headers }).catch(async (error) => {
+      // Chromium asks for a range uncompressed, and fails if it comes compressed, as a stored gzip file does.
+      const plain = offset === 0 ? await fetch(this.#url, options) : null;
+      if (plain && isCompressed(plain)) return plain;
+      plain?.body?.cancel().catch(() => {});
+      throw error;
+    });
     if (response.status !== 206 || !isCompressed(response)) return response;
     // The range counts bytes of the compressed stream, which can only be unpacked from its start.
     response.body.cancel().catch(() => {});
