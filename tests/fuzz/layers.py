@@ -82,7 +82,14 @@ def _ksplat(data):
 
 def _gzip(data):
     body = gzip.decompress(data)
+    if not body.startswith(b"NGSP"):
+        yield 6, one_of([body], lambda pieces: gzip.compress(pieces[0], 1, mtime=0))
+        return
     yield 6, one_of([body[:16], body[16:]], lambda pieces: gzip.compress(b"".join(pieces), 1, mtime=0), _raw)
+
+
+def _zstd_frame(data):
+    yield 6, one_of([zstandard.decompress(data)], lambda pieces: _zstd(pieces[0]), _raw)
 
 
 def _spz(data):
@@ -234,6 +241,7 @@ _CONTAINERS = {
     b"\x93NUMPY": _npy,
     b"\0\1\0\0\1": _ksplat,
     b"\x1f\x8b": _gzip,
+    b"\x28\xb5\x2f\xfd": _zstd_frame,
     b"NGSP": _spz,
     b"PK\3\4": _zip,
     b"RIFF": _webp,

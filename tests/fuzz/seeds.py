@@ -5,10 +5,12 @@ import gzip
 import io
 import json
 import struct
+import zipfile
 from importlib.util import find_spec
 
 import numpy as np
 import plyfile
+import zstandard
 from numpy.lib.recfunctions import drop_fields, rename_fields
 from PIL import Image
 
@@ -17,7 +19,7 @@ from splatpack import Codec, Metadata
 from splatpack.formats.spk.writer import write_spk
 from splatpack.render.camera_files import save_cameras
 from splatpack.source import MemorySource
-from tests.support import random_splats
+from tests.support import contents, random_splats
 
 SCENE_ENTRIES = ("scene.[!b]*", "lod-meta.json", "meta.json")
 CAMERA_ENTRIES = ("cameras.json", "transforms.json", "images.*")
@@ -97,7 +99,7 @@ def write_seeds(folder, with_extras=False):
 
     for name, (scene, options) in _WRITTEN.items():
         splatpack.write(folder / name, scene, **options)
-    for make in (_ply_dialects, _old_spz, _old_sog, _gltf_features, _other_tables, _trees, _cameras):
+    for make in (_ply_dialects, _old_spz, _old_sog, _gltf_features, _other_tables, _packed, _trees, _cameras):
         for name, content in make(folder):
             put(name, content)
     for name, content in _extra_formats(folder) if with_extras else ():
@@ -199,6 +201,20 @@ def _other_tables(folder):
     arrays |= {"means": np.asfortranarray(arrays["means"], ">f8"), "ids": np.zeros((24, 2), "i8")}
     np.savez_compressed(file := io.BytesIO(), **arrays)
     yield "npz-gsplat/scene.npz", file.getvalue()
+
+
+def _packed(folder):
+    yield "packed-gzip/scene.ply.gz", gzip.compress((folder / "ply/scene.ply").read_bytes(), mtime=0)
+    yield (
+        "packed-zstd/scene.spz",
+        zstandard.compress(gzip.decompress((folder / "spz-2/scene.spz").read_bytes())),
+    )
+    yield "packed-utf-16/scene.csv", (folder / "csv/scene.csv").read_text().encode("utf-16")
+    for seed in "streamed-sog", "gltf":
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            for name, data in contents(folder / seed).items():
+                archive.writestr(zipfile.ZipInfo(f"site/{name}"), data, zipfile.ZIP_DEFLATED)
+        yield f"packed-{seed}/scene.zip", file.getvalue()
 
 
 def _trees(folder):

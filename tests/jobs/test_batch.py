@@ -3,6 +3,7 @@ import json
 import os
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import click
@@ -146,9 +147,7 @@ def test_a_folder_that_is_one_scene_keeps_its_name(tmp_path):
 
 MESH = b"ply\nformat ascii 1.0\nelement vertex 0\nproperty float x\nend_header\n"
 NAMES = ["a", "A", "b é", "x.y", ".hidden", "-rf", "scan[1]", "100%", "場", "point_cloud"]
-NAMES += ["run::1", "a*", "tab\t", os.fsdecode(b"latin\xe9")] * (
-    os.name == "posix" and os.uname()[0] == "Linux"
-)
+NAMES += ["run::1", "a*", "tab\t", "latin\udce9"] * (sys.platform == "linux")
 SCENE_ENDINGS = [".ply", ".PLY", ".ply.gz", ".spk", ".sog", ".gltf", "/meta.json", "/lod-meta.json"]
 
 
@@ -234,6 +233,18 @@ def test_a_large_folder_that_is_left_out_is_named_once(tmp_path):
         (tmp_path / f"run/images/{number}.jpg").touch()
     _, out, err = run_cli("compress", "run", "--out-dir", "out", "--preset", "lossless", "--json")
     assert err.count("\n") == 1 and "images (30 files)" in err and len(json.loads(out)["left"]) == 30
+
+
+def test_a_batch_over_two_drives_gives_each_a_folder(tmp_path):
+    far = Path(__file__).parents[1] / "formats/frozen/v1/half.spk"
+    if far.drive == tmp_path.drive:
+        pytest.skip("needs the tests and the temporary folder on different drives")
+    scenes("near.ply")
+    assert run_cli("convert", "near.ply", far.as_uri(), "--out-dir", "out", "--to", "ply")[0] == 0
+    assert {name.partition("/")[0] for name in contents(tmp_path / "out")} == {
+        far.drive[0],
+        tmp_path.drive[0],
+    }
 
 
 def test_wildcards_are_expanded_in_paths_only(tmp_path):

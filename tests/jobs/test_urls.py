@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 import fsspec
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import splatpack
 from splatpack.runtime import remote
@@ -209,3 +210,43 @@ def test_other_file_systems_are_read_and_written(tmp_path, name):
     splatpack.write(url, scene[:5], force=True)
     assert splatpack.info(url).count == 5
     fsspec.filesystem("memory").rm(tmp_path.name, recursive=True)
+
+
+class Buckets(MemoryFileSystem):
+    """Like s3fs: a path starts with its bucket, making a folder makes that, and errors are its own."""
+
+    protocol, root_marker, cachable = "buckets", "", False
+
+    def __init__(self):
+        super().__init__()
+        self.store, self.pseudo_dirs = STORED, ["", "good"]
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return path.removeprefix("buckets://").strip("/")
+
+    def info(self, path, **options):
+        if path.startswith("locked"):
+            raise RuntimeError("Unable to locate credentials")
+        return super().info(path, **options)
+
+    def makedirs(self, path, exist_ok=False):
+        raise AssertionError("this would create the bucket")
+
+
+STORED = {}
+
+
+def test_a_bucket_is_never_created_and_a_stores_error_is_one_line(tmp_path):
+    fsspec.register_implementation("buckets", Buckets, clobber=True)
+    splatpack.write(scene := tmp_path / "a.ply", random_splats(9, 0))
+    for paths, cause in [
+        ((scene, "buckets://typo/a.ply"), "no bucket named 'typo'"),
+        ((scene, "buckets://locked/a.ply"), "credentials"),
+        (("buckets://locked/a.ply", tmp_path / "b.ply"), "credentials"),
+    ]:
+        status, _, err = run_cli("convert", *paths)
+        assert status == 1 and err.count("\n") == 1 and cause in err and not STORED
+    assert run_cli("convert", scene, "buckets://good/deep/a.ply")[0] == 0 and list(STORED) == [
+        "good/deep/a.ply"
+    ]

@@ -53,3 +53,9 @@ def test_no_task_outlives_a_failure():
     with resources(threads=2), pytest.raises(KeyError):
         parallel_map(work, range(2))
     assert finished == [1]
+
+
+def test_a_decimal_size_is_exact():
+    assert [parse_size(f"{n // 10}.{n % 10}MB") for n in range(1, 999)] == [
+        n * 100_000 for n in range(1, 999)
+    ]
