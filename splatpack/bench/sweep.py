@@ -174,7 +174,7 @@ def _anchor(anchor: str | None, codecs: list[str]) -> str:
 def _placed(point: Row, scenes: list[str], datasets: list[str], against_photos: bool) -> Row:
     """A given point with its scene or dataset. In a sweep with photos, its scores count as against them."""
     if point.scene not in scenes + datasets and (point.scene or len(scenes) > 1):
-        names = ", ".join(scenes + datasets)
+        names = ", ".join(dict.fromkeys(scenes + datasets))
         raise OptionError(f"a point of {point.codec!r} must name its scene, one of: {names}")
     point = dataclasses.replace(point, scene=point.scene or scenes[0])
     if not against_photos:

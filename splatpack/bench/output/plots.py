@@ -79,8 +79,7 @@ def draw_curves(
         if remarks:
             remark = textwrap.fill(printable(" ".join(remarks)), round(15 * width), max_lines=4)
             figure.supxlabel(remark, fontsize=8, color="0.4")
-        # Against photos all curves run into the source's score, so their low ends are the ones apart.
-        _name_curves(axes, lines, 0 if group.source.photos else -1)
+        _name_curves(axes, lines, own)
     return figure
 
 
@@ -155,14 +154,17 @@ def _draw(axes: Any, points: Sequence[Point], look: dict[str, Any], metric: str)
     return line
 
 
-def _name_curves(axes: Any, lines: dict[str, Any], end: int) -> None:
-    """Write each codec's name near one `end` of its curve, where it covers nothing. Freezes the layout."""
+def _name_curves(axes: Any, lines: dict[str, Any], source: float | None) -> None:
+    """Write each codec's name near an end of its curve, where it covers nothing. Freezes the layout."""
     if not lines:
         return
+    # All curves run into the line of the source's own score, so with one, their low ends are the ones apart.
+    end = -1 if source is None else 0
     axes.figure.draw_without_rendering()
     axes.figure.set_layout_engine("none")
     axes.set_autoscale_on(False)
     xs, ys = zip(*(line.get_xydata().T for line in lines.values()), strict=True)
+    level = [] if source is None else [(axes.get_xlim(), (source, source))]
     colours = [line.get_color() for line in lines.values()]
     textalloc.allocate(
         axes,
@@ -171,8 +173,8 @@ def _name_curves(axes: Any, lines: dict[str, Any], end: int) -> None:
         [_shortened(codec, 50) for codec in lines],
         x_scatter=[value for x in xs for value in x],
         y_scatter=[value for y in ys for value in y],
-        x_lines=list(xs),
-        y_lines=list(ys),
+        x_lines=[*xs, *(x for x, _ in level)],
+        y_lines=[*ys, *(y for _, y in level)],
         textsize=9.5,
         textcolor=colours,
         linecolor=colours,
@@ -189,7 +191,8 @@ def _size_axis(axes: Any, inches: float) -> None:
     if high / low < 4:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(max(2, round(inches / 1.5))))
     else:
-        has_room = 3 * math.log10(high / low) < 1.1 * inches
-        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if has_room else (1,)))
+        most_a_decade = 1.1 * inches / math.log10(high / low)
+        steps = (1, 1.5, 2, 3, 5, 7) if most_a_decade > 7 else (1, 2, 5) if most_a_decade > 3 else (1,)
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps))
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.xaxis.set_major_formatter(lambda size, _: format_size(size))

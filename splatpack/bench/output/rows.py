@@ -118,7 +118,8 @@ def dataset_scenes(datasets: dict[str, str]) -> dict[str, list[str]]:
     for scene, dataset in datasets.items():
         if dataset:
             members.setdefault(dataset, []).append(scene)
-    return members if list(datasets) in members.values() else members | {ALL_SCENES: list(datasets)}
+    every = list(datasets)
+    return members if every in members.values() else members | {ALL_SCENES if every[1:] else every[0]: every}
 
 
 def mean_group(name: str, scenes: Sequence[SceneFacts], rows: Sequence[Row]) -> RowGroup:
@@ -140,7 +141,8 @@ def mean_group(name: str, scenes: Sequence[SceneFacts], rows: Sequence[Row]) -> 
             means.append(replace(_mean_row(name, list(filter(None, found.values()))), setting=setting))
     given = [row for row in rows if row.scene == name and name not in names]
     source = _mean_row(name, [group.source for group in groups])
-    return RowGroup(name, f"mean of {', '.join(names)}", source, means + given, left_out)
+    summary = scenes[0].summary() if names == [name] else f"mean of {', '.join(names)}"
+    return RowGroup(name, summary, source, means + given, left_out)
 
 
 def _mean_row(name: str, rows: Sequence[Row]) -> Row:
