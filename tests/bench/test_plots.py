@@ -23,7 +23,8 @@ def curve(scene, codec, factor, psnrs=(32, 38, 44), **more):
     return [Row(scene=scene, codec=codec, size=int(factor * 1.1**db * 1e4), psnr=db, **more) for db in psnrs]
 
 
-def test_a_dozen_curves_are_each_named_clear_of_the_others():
+@pytest.mark.parametrize("size", [None, (4.2, 5)])
+def test_a_dozen_curves_are_each_named_clear_of_the_others(size):
     rng = np.random.default_rng(0)
     rows = [
         row
@@ -32,8 +33,12 @@ def test_a_dozen_curves_are_each_named_clear_of_the_others():
             "a", f"codec number {n}", 1.3**n, rng.uniform(30, 50, 1 + n % 4), ending=ENDINGS[n % 5]
         )
     ]
-    [axes] = report_of([*rows, *curve("a", "exact", 99, [70])], "a").figure().axes
-    assert sorted(text.get_text() for text in axes.texts) == sorted({row.codec for row in rows})
+    [axes] = report_of([*rows, *curve("a", "exact", 99, [70])], "a").figure(size=size).axes
+    in_legend = axes.get_legend().get_texts() if axes.get_legend() else []
+    assert len(axes.texts) > len(in_legend) or size
+    assert sorted(text.get_text() for text in [*axes.texts, *in_legend]) == sorted(
+        {row.codec for row in rows}
+    )
     axes.figure.draw_without_rendering()
     boxes = [Text.get_window_extent(text) for text in axes.texts]
     points = axes.transData.transform(

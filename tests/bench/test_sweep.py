@@ -12,6 +12,8 @@ import psutil
 import pytest
 
 import splatpack
+from splatpack.bench import Row
+from splatpack.bench.output.folder import SweepFolder
 from splatpack.cli.main import run
 from splatpack.codec import Codec, Stage, register_stage, registry
 from splatpack.errors import OptionError, OutputError
@@ -235,6 +237,22 @@ def test_a_hint_for_one_codec_is_not_charged_to_the_others(ply, tmp_path):
     codecs = {"copy": outside(), "weighted": weighted}
     copy, row = splatpack.bench(scene, tmp_path, codecs=codecs, only=[*codecs], cameras=CAMERAS).rows
     assert copy.size == ply.stat().st_size and row.status == "ok" and "extras" not in row.bits
+
+
+def test_default_qualities_grow_until_there_is_a_bd_rate(ply, tmp_path, monkeypatch):
+    def measure(trial, conditions, *_):
+        psnr = trial.options.get("quality", 26) + 1
+        row = Row(scene="cube", codec=trial.codec, setting=trial.setting, size=int(100 * psnr), psnr=psnr)
+        return row, None
+
+    monkeypatch.setattr("splatpack.bench.sweep.measure", measure)
+    monkeypatch.setattr(SweepFolder, "publish", lambda *_: None)
+    options = {"only": ["spk-adaptive", "splat"], "anchor": "splat", "cameras": CAMERAS}
+    report = splatpack.bench(ply, tmp_path, **options)
+    assert [row.psnr for row in report.rows] == [27, 31, 35, 39, 43, 47, 27]
+    assert report.mean_bd_rates == pytest.approx({"spk-adaptive": 0}, abs=1e-6)
+    chosen = splatpack.bench(ply, tmp_path, qualities=[34, 38], **options)
+    assert len(chosen.rows) == 3 and chosen.left_out == {"spk-adaptive": ["cube"]}
 
 
 def test_a_users_file_is_replaced_only_with_force(ply, tmp_path):

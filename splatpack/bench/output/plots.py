@@ -8,7 +8,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import textalloc
@@ -35,6 +35,7 @@ _HUES = {
 }
 _NEUTRAL = ("#555555", "#8c564b", "#111111", "#7b8494")
 _DISTINCT = tuple(hue for hues in zip(*_HUES.values(), _NEUTRAL, strict=False) for hue in hues)
+_LEGEND_ROW_INCHES = 0.22
 _MARKERS = "osD^vP"
 _STYLE: Any = {
     "font.size": 10.5,
@@ -69,12 +70,12 @@ def draw_curves(
         axes.margins(0.1, 0.08)
         lines = {codec: _draw(axes, points, looks[codec], metric) for codec, points in curves.items()}
         if (own := group.source.quality(metric)) is not None:
-            source = axes.axhline(own, color="0.45", linestyle=":", label="uncompressed", zorder=1)
-            axes.legend(handles=[source], loc="upper right" if metric == "lpips" else "lower right")
+            axes.axhline(own, color="0.45", linestyle=":", zorder=1)
         _size_axis(axes, width)
         axes.yaxis.set_major_locator(ticker.MaxNLocator(10, steps=[1, 2, 5, 10]))
         axes.ticklabel_format(axis="y", useOffset=False)
-        remarks = [f"With points off the top of the plot: {', '.join(above)}."] * bool(above)
+        remarks = ["The dotted line is the uncompressed scene."] * (own is not None)
+        remarks += [f"With points off the top of the plot: {', '.join(above)}."] * bool(above)
         remarks += [f"Left out: {'; '.join(group.left_out)}."] * bool(group.left_out)
         if remarks:
             remark = textwrap.fill(printable(" ".join(remarks)), round(15 * width), max_lines=4)
@@ -155,35 +156,51 @@ def _draw(axes: Any, points: Sequence[Point], look: dict[str, Any], metric: str)
 
 
 def _name_curves(axes: Any, lines: dict[str, Any], source: float | None) -> None:
-    """Write each codec's name near an end of its curve, where it covers nothing. Freezes the layout."""
-    if not lines:
-        return
+    """Write each codec's name beside its curve, or in a legend if there is no room. Freezes the layout."""
+    figure, named = axes.figure, list(lines)
+    width, height = figure.get_size_inches()
+    axes.autoscale_view()
+    axes.set_autoscale_on(False)
+    while named and (placed := _place_names(axes, lines, named, source)) != named:
+        named, others = placed, [codec for codec in lines if codec not in placed]
+        labels, columns = [_shortened(codec, 50) for codec in others], max(1, int(width / 3))
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.14), "ncols": columns}
+        axes.legend([lines[codec] for codec in others], labels, **below)
+        figure.set_figheight(height + _LEGEND_ROW_INCHES * (1 + math.ceil(len(others) / columns)))
+    if named:
+        figure.set_layout_engine("none")
+
+
+def _place_names(axes: Any, lines: dict[str, Any], names: list[str], source: float | None) -> list[str]:
+    """The names that have room. They are drawn only if all do."""
     # All curves run into the line of the source's own score, so with one, their low ends are the ones apart.
     end = -1 if source is None else 0
-    axes.figure.draw_without_rendering()
-    axes.figure.set_layout_engine("none")
-    axes.set_autoscale_on(False)
     xs, ys = zip(*(line.get_xydata().T for line in lines.values()), strict=True)
     level = [] if source is None else [(axes.get_xlim(), (source, source))]
-    colours = [line.get_color() for line in lines.values()]
-    textalloc.allocate(
-        axes,
-        [x[end] for x in xs],
-        [y[end] for y in ys],
-        [_shortened(codec, 50) for codec in lines],
-        x_scatter=[value for x in xs for value in x],
-        y_scatter=[value for y in ys for value in y],
-        x_lines=[*xs, *(x for x, _ in level)],
-        y_lines=[*ys, *(y for _, y in level)],
-        textsize=9.5,
-        textcolor=colours,
-        linecolor=colours,
-        linewidth=0.6,
-        margin=0.006,
-        max_distance=0.35,
-        nbr_candidates=600,
-        avoid_label_lines_overlap=True,
-    )
+    colours = [lines[name].get_color() for name in names]
+    with redirect_stdout(io.StringIO()):  # textalloc prints if no name has room.
+        _, _, texts, leaders = textalloc.allocate(
+            axes,
+            [lines[name].get_xdata()[end] for name in names],
+            [lines[name].get_ydata()[end] for name in names],
+            [_shortened(name, 50) for name in names],
+            x_scatter=[value for x in xs for value in x],
+            y_scatter=[value for y in ys for value in y],
+            x_lines=[*xs, *(x for x, _ in level)],
+            y_lines=[*ys, *(y for _, y in level)],
+            textsize=9.5,
+            textcolor=colours,
+            linecolor=colours,
+            linewidth=0.6,
+            margin=0.008,
+            max_distance=0.25,
+            nbr_candidates=400,
+            avoid_label_lines_overlap=True,
+            draw_all=False,
+        )
+    for artist in filter(None, [*texts, *leaders] if None in texts else ()):
+        artist.remove()
+    return [name for name, text in zip(names, texts, strict=True) if text]
 
 
 def _size_axis(axes: Any, inches: float) -> None:

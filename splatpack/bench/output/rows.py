@@ -127,7 +127,8 @@ def mean_group(name: str, scenes: Sequence[SceneFacts], rows: Sequence[Row]) -> 
     groups = [scene_group(scene, rows) for scene in scenes]
     measured = {(row.scene, row.codec, row.setting): row for group in groups for row in group.rows}
     names = [scene.name for scene in scenes]
-    tried = {(r.codec, r.setting): r.label() for r in rows if r.scene in names and not r.extension}
+    tried = {(r.codec, r.setting): r.label() for r in rows if r.scene in names}
+    extensions = {(row.codec, row.setting) for row in rows if row.extension}
     swept = {codec for codec, setting in tried if setting}
     means, left_out = [], []
     for (codec, setting), label in tried.items():
@@ -136,7 +137,9 @@ def mean_group(name: str, scenes: Sequence[SceneFacts], rows: Sequence[Row]) -> 
         # On a scene without SH, one row with no setting stands for a whole sweep over SH settings.
         found = {n: measured.get((n, codec, setting)) or measured.get((n, codec, "")) for n in names}
         if missing := [scene for scene, row in found.items() if row is None]:
-            left_out.append(f"{label} (no result on {', '.join(missing)})")
+            left_out += [f"{label} (no result on {', '.join(missing)})"] * (
+                (codec, setting) not in extensions
+            )
         else:
             means.append(replace(_mean_row(name, list(filter(None, found.values()))), setting=setting))
     given = [row for row in rows if row.scene == name and name not in names]
