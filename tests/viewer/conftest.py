@@ -1,6 +1,8 @@
 """Headless Chromium, which may reach only the servers that these tests start."""
 
 import shutil
+import subprocess
+import tarfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -75,3 +77,20 @@ def tree_file(tmp_path_factory):
     splatpack.compress(splatpack.demo_scene(24_000, 1), path, lod=True, quality=54)
     assert path.stat().st_size > 200_000
     return path
+
+
+@pytest.fixture(scope="session")
+def project(assets, tmp_path_factory):
+    """A copy of `app/` in which the decoder is installed from its packed tarball."""
+    app, folder = assets / "app", tmp_path_factory.mktemp("project")
+    if not ((app / "node_modules").is_dir() and shutil.which("npm")):
+        pytest.skip("needs `npm ci` in tests/viewer/app")
+    shutil.copytree(app, folder, ignore=shutil.ignore_patterns("node_modules"), dirs_exist_ok=True)
+    source, modules = Path(splatpack.__file__).parent / "viewer/static/spk", folder / "node_modules"
+    subprocess.run([shutil.which("npm"), "pack", "--silent", source], cwd=folder, check=True)
+    with tarfile.open(next(folder.glob("splatpack-*.tgz"))) as tarball:
+        tarball.extractall(modules, filter="data")
+    (modules / "package").rename(modules / "splatpack")
+    for package in (*(app / "node_modules").glob("[!.]*"), assets / "node_modules/fzstd"):
+        (modules / package.name).symlink_to(package, target_is_directory=True)
+    return folder

@@ -32,7 +32,14 @@ export class BlockDecoder {
       let width = 0;
       for (const name of attributes) [starts[name], width] = [width, width + widths[name]];
       const stage = { settings, tables: stored[i], width, starts, widths };
-      return { ...stage, decode: STAGES.get(id)(stage) };
+      try {
+        return { ...stage, decode: STAGES.get(id)(stage) };
+      } catch (cause) {
+        // The settings are the file's own JSON, and may be of any shape.
+        throw cause instanceof SpkError
+          ? cause
+          : new SpkError(`damaged: the settings of the ${id} stage are wrong`, { cause });
+      }
     });
   }
 
@@ -45,8 +52,9 @@ export class BlockDecoder {
     try {
       return this.#decode(new Cursor(openRecord(record, "B")), entry);
     } catch (error) {
-      if (!(error instanceof SpkError && entry)) throw error;
-      throw new SpkError(`${error.message} (block ${entry.number}, at byte ${entry.offset})`);
+      const where = entry ? ` (block ${entry.number}, at byte ${entry.offset})` : "";
+      const kind = error instanceof SpkError ? "" : "cannot be decoded: ";
+      throw new SpkError(`${kind}${error.message}${where}`, { cause: error });
     }
   }
 

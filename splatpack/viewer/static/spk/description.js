@@ -41,6 +41,9 @@ const isColumn = (column) => typeof column?.[0] === "string" && isColumnType(col
 
 const isStage = (stage) =>
   typeof stage?.id === "string" &&
-  Array.isArray(stage.attributes) &&
+  isListOf(
+    stage.attributes,
+    (name) => typeof name === "string" && (name === "extras") === (stage.id === "extras"),
+  ) &&
   isListOf(stage.columns, isColumn) &&
   isListOf(stage.tables, isColumn);
