@@ -36,6 +36,11 @@ def without_packing(name: str) -> str:
     return re.sub(r"\.(gz|zstd?)$", "", name, flags=re.IGNORECASE)
 
 
+def is_packed(file: InputFile) -> bool:
+    """Whether a file starts as gzip, zstd or ZIP does."""
+    return bool(re.match(rb"\x1f\x8b\x08|PK\x03\x04|" + _ZSTD_START, file.head(4)))
+
+
 def packed_size(file: InputFile) -> int:
     """The size of the outermost file."""
     return packed_size(file.outer) if isinstance(file, DerivedFile) else file.size

@@ -16,13 +16,14 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from splatpack.errors import FormatError, OptionError
-from splatpack.formats.archives import Archive, check_count, unpacked_stream, without_packing
+from splatpack.formats.archives import Archive, check_count, is_packed, unpacked_stream, without_packing
 from splatpack.formats.base import WriteReport
 from splatpack.formats.recognise import LCC, LCC_ENDINGS, Probe, describe_lookalike, describe_unknown
 from splatpack.runtime.inputs import InputFile
-from splatpack.runtime.locations import Location, file_name, is_folder, join, location_exists, location_path
+from splatpack.runtime.locations import Location, file_name, is_folder, join, location_path
 from splatpack.runtime.options import Option, check_options, keywords_of
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.remote import location_exists
 from splatpack.scene import RenderMode
 from splatpack.source import Source
 
@@ -471,7 +472,8 @@ def open_source(
     file = InputFile(location)
     try:
         given = None if format is None else get_format(format)
-        for depth in itertools.count() if given is None or given in _BUILT_IN else ():
+        may_be_packed = given is None or (given in _BUILT_IN and is_packed(file))
+        for depth in itertools.count() if may_be_packed else ():
             if (inner := _unpacked(file)) is None:
                 break
             file = inner

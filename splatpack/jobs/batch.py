@@ -21,7 +21,7 @@ from splatpack.jobs.search import FoundScene, search
 from splatpack.jobs.trainers import RUN_FILES
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import file_name, identity, is_url, join, location_name, same_file
-from splatpack.runtime.outputs import Output
+from splatpack.runtime.outputs import Output, flush
 from splatpack.runtime.progress import task
 from splatpack.runtime.report import Report, Table, format_size
 
@@ -163,11 +163,21 @@ def run_batch(plan: Plan, action: Callable[[Entry], ConvertReport], force: bool)
     def copy(entry: Entry) -> None:
         with InputFile(entry.input) as file, Output(entry.output, force, [entry.input]) as output:
             shutil.copyfileobj(file.stream(), output.file, 1 << 22)
+        settle(entry)
         report.copied.append(entry.output)
+
+    def convert(entry: Entry) -> None:
+        result = action(entry)
+        settle(entry)
+        report.results.append(result)
+
+    def settle(entry: Entry) -> None:
+        if plan.archive:  # Its masters may be deleted next.
+            flush(entry.output)
 
     with task("Batch", len(plan.scenes)) as advance:
         for entry in plan.scenes:
-            error = attempt(lambda entry: report.results.append(action(entry)), entry)
+            error = attempt(convert, entry)
             # What cannot be read is a mesh, say, or damaged: not a scene after all, but one of the rest.
             is_rest = plan.copy_rest and isinstance(error, FormatError)
             for file in entry.files if error else ():

@@ -17,6 +17,7 @@ from splatpack.runtime import locations
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import Location
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.remote import location_exists
 
 Cameras = Location | Camera | Iterable[Camera]
 
@@ -59,7 +60,7 @@ def load_cameras(location: Location) -> list[Camera]:
 
 def _camera_file(folder: str) -> str | None:
     """The file in a trainer's output or a dataset that holds its training cameras, if there is one."""
-    return next(filter(locations.location_exists, (locations.join(folder, n) for n in _SEARCH_ORDER)), None)
+    return next(filter(location_exists, (locations.join(folder, n) for n in _SEARCH_ORDER)), None)
 
 
 def as_cameras(cameras: Cameras) -> list[Camera]:
@@ -149,7 +150,7 @@ class _Transforms:
         self._image_size: tuple[int, int] | None = None
         self._to_scene = np.eye(4)
         beside = file.path and locations.beside(file.path, "dataparser_transforms.json")
-        if beside and not locations.is_web(beside) and locations.location_exists(beside):
+        if beside and not locations.is_web(beside) and location_exists(beside):
             with InputFile(beside) as moved:
                 self._to_scene = self._normalisation(moved)
 

@@ -18,7 +18,7 @@ import numpy as np
 from splatpack.errors import FormatError, SplatpackError
 from splatpack.runtime import locations
 from splatpack.runtime.locations import Location, is_url
-from splatpack.runtime.remote import CHANGED, StoreFile, WebFile
+from splatpack.runtime.remote import CHANGED, StoreFile, WebFile, location_exists
 from splatpack.runtime.scratch import scratch_error, scratch_file, scratch_folder
 
 Fill = Callable[[IO[bytes]], None]
@@ -182,7 +182,7 @@ class InputFile:
         return self._open_sibling(clean)
 
     def has_sibling(self, relative: str) -> bool:
-        return self.path is not None and locations.location_exists(locations.beside(self.path, relative))
+        return self.path is not None and location_exists(locations.beside(self.path, relative))
 
     def _open_sibling(self, relative: str) -> InputFile:
         if self.path is None:

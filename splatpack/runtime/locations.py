@@ -108,14 +108,6 @@ def is_folder(path: str) -> bool:
         return bool(system.isdir(inner))
 
 
-def location_exists(path: str) -> bool:
-    if not is_url(path):
-        return os.path.lexists(path)
-    with remote_errors(path, verb="reached"):
-        system, inner = file_system(path)
-        return bool(system.exists(inner))
-
-
 def join(folder: str, relative: str) -> str:
     if not is_url(folder):
         return os.path.join(folder, *relative.split("/"))

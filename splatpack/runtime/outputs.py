@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all, and are on the disk before they take their names."""
+"""Outputs that appear whole or not at all, and replace a file only once they are on the disk."""
 
 from __future__ import annotations
 
@@ -17,7 +17,11 @@ from splatpack.errors import FormatError, OutputError, SplatpackError
 from splatpack.runtime import locations
 from splatpack.runtime.inputs import InputFile, inner_path
 from splatpack.runtime.locations import Location, identity, is_url, remote_errors
+from splatpack.runtime.remote import location_exists
 from splatpack.runtime.scratch import scratch_beside, scratch_file, scratch_folder, short_name, try_lock
+
+_ALWAYS_FLUSHED_BYTES = 1 << 26
+"""A larger output is flushed only if it replaces something. The wait can double a conversion's time."""
 
 
 def check_output(location: Location, force: bool, inputs: Iterable[str] = ()) -> None:
@@ -46,7 +50,7 @@ def _check(location: Location, force: bool, inputs: Collection[object]) -> None:
         real = path if is_url(path) or _is_stream(path) else os.path.realpath(path)
         if not path or path.endswith(("/", os.sep)) or locations.is_folder(real):
             raise OutputError(f"{path or '.'}: is a folder; name the output file")
-        if not force and not _is_stream(path) and any(map(locations.location_exists, {path, real})):
+        if not force and not _is_stream(path) and any(map(location_exists, {path, real})):
             raise OutputError(f"{path}: already exists; use --force to replace it")
 
 
@@ -207,18 +211,17 @@ class Output:
     def _rename_all(self, temporary: Path) -> None:
         """A failure midway puts the earlier files back."""
         assert self._staging
-        os.fsync(self._kept.fileno())
         if os.name == "nt":  # Windows cannot rename an open file; elsewhere the lock lasts to the end.
             self._kept.close()
-        for part in self._parts.values():
-            with part.temporary.open("r+b") as file:
-                os.fsync(file.fileno())
         home = Path(os.path.realpath(os.path.dirname(self.name)))
         moves = {Path(_in_real_folder(target)): part.temporary for target, part in self._parts.items()}
         moves[self._target] = temporary
         stale = [Path(_in_real_folder(name)) for name in self._stale()]
         stale = [path for path in stale if path.is_file() and path.is_relative_to(home)]
         replaced = [target for target in reversed(moves) if self._force and target.is_file()]
+        durable = replaced or sum(source.stat().st_size for source in moves.values()) <= _ALWAYS_FLUSHED_BYTES
+        for source in moves.values() if durable else ():
+            _flush_file(source)
         for target in replaced:
             shutil.copymode(target, moves[target])
         with contextlib.ExitStack() as undo:
@@ -234,7 +237,7 @@ class Output:
                 if is_new:
                     undo.callback(target.unlink)
             undo.pop_all()
-        for folder in {path.parent for path in (*moves, *self._new_folders)}:
+        for folder in {path.parent for path in (*moves, *self._new_folders) if durable}:
             _flush_folder(folder)
         emptied = {folder for path in stale for folder in path.parents if folder.is_relative_to(home)}
         self._new_folders = sorted(emptied - {home})
@@ -254,7 +257,7 @@ class Output:
                 with part.temporary.open("rb") as file:
                     send(file, locations.file_system(target)[1])
             send(self._kept, main)
-        for name in filter(locations.location_exists, self._stale()):
+        for name in filter(location_exists, self._stale()):
             system.rm_file(locations.file_system(name)[1])
 
     def _discard(self) -> None:
@@ -291,6 +294,18 @@ def _place(temporary: Path, target: Path, force: bool) -> None:
         if error.errno != errno.EXDEV:
             raise
         shutil.move(temporary, target)  # A folder of the output is a link to another disk.
+
+
+def flush(path: str) -> None:
+    """Wait until a finished output of any size is on the disk."""
+    if not is_url(path):
+        _flush_file(Path(path))
+        _flush_folder(Path(path).parent)
+
+
+def _flush_file(path: Path) -> None:
+    with path.open("r+b" if os.name == "nt" else "rb") as file:
+        os.fsync(file.fileno())
 
 
 def _flush_folder(folder: Path) -> None:

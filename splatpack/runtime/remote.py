@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import shutil
 from typing import IO, TYPE_CHECKING, Any
 
 from splatpack.errors import FormatError
-from splatpack.runtime.locations import file_system, remote_errors
+from splatpack.runtime.locations import file_system, is_url, is_web, remote_errors
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -23,6 +24,24 @@ _HEAD_BYTES = 1 << 12
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _VERSION_KEYS = ("etag", "generation", "lastmodified", "last_modified", "mtime", "updated", "created", "crc")
 """What the stores of fsspec call the facts that change with a file's content."""
+
+
+class _Refused(FormatError):
+    """A web server has no such file, or will not give it. S3 answers both with 403."""
+
+
+def location_exists(path: str) -> bool:
+    """A server that fails raises `FormatError`: that is no proof that the file is absent."""
+    if not is_url(path):
+        return os.path.lexists(path)
+    if is_web(path):
+        try:
+            return bool(WebFile(path))
+        except _Refused:
+            return False
+    with remote_errors(path, verb="reached"):
+        system, inner = file_system(path)
+        return bool(system.exists(inner))
 
 
 class StoreFile:
@@ -113,7 +132,7 @@ class WebFile:
             if isinstance(error, aiohttp.ClientResponseError):
                 return error.status in _PASSING_STATUSES
             cut = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError)
-            return cut and not isinstance(error, aiohttp.ClientSSLError)
+            return cut and not isinstance(error, aiohttp.ClientSSLError | aiohttp.ServerTimeoutError)
 
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(may_pass),
@@ -127,6 +146,8 @@ class WebFile:
                 return await retrying(self._request, target, wanted)
             except aiohttp.ClientResponseError as error:
                 cause = f"the server answered {error.status} {error.message}".strip()
+                if error.status in (401, 403, 404, 410):
+                    raise _Refused(f"{self._url}: {cause}") from error
             except aiohttp.ServerTimeoutError:
                 cause = "cannot be read: the server stopped answering"
             except (aiohttp.ClientPayloadError, aiohttp.ServerDisconnectedError):
@@ -167,6 +188,7 @@ class WebFile:
         return True
 
     def _check_version(self, size: int | None, tag: str | None, modified: str | None) -> None:
+        tag = tag and tag.removeprefix("W/")  # A cache on the way may weaken it.
         self._version = self._version or (size, tag, modified)
         pairs = zip(self._version, (size, tag, modified), strict=True)
         if any(was != now and None not in (was, now) for was, now in pairs):

@@ -149,6 +149,11 @@ def test_a_passing_fault_is_retried_at_any_step(server, habit, fault):
     assert same_splats(splatpack.read(f"{server.url}/a.ply"), splatpack.read(server.folder / "a.ply"))
 
 
+def test_a_passing_fault_is_not_taken_for_an_absent_file(server):
+    server.faults = {2: "503"}  # The first request looks for a lod-meta.json.
+    assert splatpack.info(f"{server.url}/my scène/").count == 20_000
+
+
 def test_a_lasting_fault_is_named_and_a_refusal_is_not_retried(server):
     server.faults = dict.fromkeys(range(99), "503")
     with pytest.raises(splatpack.FormatError, match="answered 503"):
