@@ -18,10 +18,10 @@ from .errors import OutputError as OutputError
 from .errors import SplatpackError as SplatpackError
 from .jobs.compare import compare as compare
 from .jobs.decimate import decimate as decimate
+from .jobs.importance import importance as importance
 from .jobs.pictures import draw as draw
 from .jobs.verify import verify as verify
 from .lod.hierarchy import Hierarchy as Hierarchy
-from .optimize.importance.measure import importance as importance
 from .optimize.views.plan import generate_views as generate_views
 from .render.camera import Camera as Camera
 from .render.camera_files import load_cameras as load_cameras

@@ -88,6 +88,9 @@ def convert(
     output: Location,
     *,
     edits: Edits | None = None,
+    cameras: Annotated[
+        Cameras | None, Option("PATH", "The training poses, to tell --upright what is up.")
+    ] = None,
     format: str | None = None,
     force: Force = False,
     read_options: dict[str, Any] | None = None,
@@ -95,8 +98,13 @@ def convert(
 ) -> ConvertReport:
     """As `write`, block by block from any scenes, which are merged and then edited."""
     _check_order("convert", output)
+    if edits and edits.upright:
+        listed: Sequence[Any] = scenes if isinstance(scenes, list | tuple) else [scenes]
+        cameras = cameras_in(listed[0]) if cameras is None and len(listed) == 1 else cameras
+    elif cameras is not None:
+        raise OptionError("convert uses --cameras only for --upright")
     with Input(scenes, edits, read_options) as scene:
-        return convert_input(scene, output, format, force, options)
+        return convert_input(scene, output, format, force, options, loaded_cameras(cameras))
 
 
 @public("writer")

@@ -33,6 +33,7 @@ def main(
     def run(scene: str, output: str, poses: Any) -> Any:
         return compress(scene, output, cameras=poses, **options | writing.keywords(output))
 
+    batch.check_edits(options["edits"])
     if batch.out_dir is None:
         scene, output = batch.input_and_output(paths)
         return run(scene, default_output(scene, writing.ending(SPK)) if output is None else output, cameras)

@@ -31,6 +31,7 @@ def main(paths: tuple[str, ...], batch: Batch, writing: Writing, **options: Any)
     def run(inputs: Sequence[str], output: str) -> Any:
         return convert(inputs, output, **options | writing.keywords(output))
 
+    batch.check_edits(options["edits"])
     if batch.out_dir is None:
         batch.check_single(paths)
         if len(paths) > 1:

@@ -110,6 +110,10 @@ class Batch:
         self.check_single(paths)
         return paths[0], paths[1] if len(paths) == 2 else None
 
+    def check_edits(self, edits: Edits) -> None:
+        if self.out_dir is not None and edits.save_removed:
+            raise OptionError("--save-removed names one file, so it cannot serve a batch")
+
     def check_single(self, paths: Sequence[str]) -> None:
         """Name the usual slips in a command line that has no --out-dir."""
         if self.to is not None:

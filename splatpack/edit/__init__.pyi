@@ -1,8 +1,11 @@
 from .attributes import convert_activated as convert_activated
 from .attributes import set_sh_degree as set_sh_degree
+from .cleaning.debris import clean as clean
 from .decimation import decimate as decimate
 from .filters import crop_box as crop_box
 from .filters import crop_sphere as crop_sphere
+from .filters import cut_box as cut_box
+from .filters import cut_sphere as cut_sphere
 from .filters import filter_opacity as filter_opacity
 from .filters import filter_size as filter_size
 from .floaters import remove_floaters as remove_floaters

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,16 @@ def crop_box(scene: Splats, low: Sequence[float], high: Sequence[float]) -> Spla
 def crop_sphere(scene: Splats, centre: Sequence[float], radius: float) -> Splats:
     """The splats whose centres lie within `radius` of `centre`, in world coordinates."""
     return scene[sphere_test((*centre, radius))(scene)]
+
+
+def cut_box(scene: Splats, low: Sequence[float], high: Sequence[float]) -> Splats:
+    """The splats that `crop_box` would remove."""
+    return scene[cut_test(box_test, (*low, *high))(scene)]
+
+
+def cut_sphere(scene: Splats, centre: Sequence[float], radius: float) -> Splats:
+    """The splats that `crop_sphere` would remove."""
+    return scene[cut_test(sphere_test, (*centre, radius))(scene)]
 
 
 def filter_opacity(scene: Splats, minimum: float) -> Splats:
@@ -71,6 +82,13 @@ def sphere_test(sphere: Sequence[float]) -> Test:
         return np.sqrt(x * x + y * y + z * z) <= radius
 
     return test
+
+
+def cut_test(inside: Callable[[Sequence[float]], Test], shapes: Sequence[Any]) -> Test:
+    """Passes what lies in none of the `shapes`: the numbers of one box or sphere, or a list of such."""
+    several = np.iterable(shapes) and all(map(np.iterable, shapes))
+    tests = [inside(shape) for shape in (shapes if several else [shapes])]
+    return lambda block: ~np.any([np.zeros(len(block), bool), *(test(block) for test in tests)], axis=0)
 
 
 def opacity_test(minimum: float) -> Test:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -13,36 +14,60 @@ from splatpack.edit.floaters import check_floater_options, find_floaters
 from splatpack.edit.georeference import georeferenced
 from splatpack.edit.settings import Edits
 from splatpack.edit.sources import MappedSource, SelectedSource, Selection, first_block
+from splatpack.edit.upright import Upright, find_upright, up_of_axes, upright_matrix
 from splatpack.kernels.affine import AffineTransform
 from splatpack.kernels.sh_rotation import axes_matrix
+from splatpack.runtime.report import json_value
 from splatpack.scene import Metadata, Splats
-from splatpack.source import Source
+from splatpack.source import MemorySource, Source
 
 _CAUSES = {
     "box": "outside the box",
     "sphere": "outside the sphere",
+    "cut_box": "inside a cut-away box",
+    "cut_sphere": "inside a cut-away sphere",
     "opacity": "below the least opacity",
     "size": "outside the range of sizes",
     "floaters": "as floaters",
+    "clusters": "in detached clusters",
+    "needles": "as needles",
+    "haze": "as haze",
 }
 
 
-def apply_edits(source: Source, edits: Edits) -> Source:
+def apply_edits(source: Source, edits: Edits, camera_rotations: np.ndarray | None = None) -> Source:
     """`source` with `edits` applied as its blocks are read. Closing the result closes `source`.
 
     The header's count is exact, for which filters read the scene once here. `header.details["removed"]`
     holds the number of splats that each filter removed, and `header.notes` says it in words.
     If the scene has moved, `header.details["matrix"]` is the 4×4 that took it there, row by row.
+    `camera_rotations` help `upright`, as they do `find_upright`.
     """
-    if not edits:
-        return source
-    tests, (matrix, axes) = _tests(edits), _transform(edits, source.header.meta)
+    return split_by_edits(source, edits, camera_rotations)[0] if edits else source
+
+
+def split_by_edits(
+    source: Source, edits: Edits, camera_rotations: np.ndarray | None = None
+) -> tuple[Source, Source]:
+    """What `apply_edits` gives, and the splats that its filters removed, moved alike."""
+    tests, steps = _tests(edits), _steps(edits)
     check_floater_options(edits.floater_reach, edits.floater_neighbours)
     degree = source.header.sh_degree
     if edits.pad_sh:
         degree = max(degree, 3 if edits.sh_degree is None else edits.sh_degree)
     if edits.sh_degree is not None:
         degree = min(degree, set_sh_degree(source.header.allocate(0), edits.sh_degree).sh_degree)
+    change, axes = _axes_change(edits, source.header.meta)
+    details: dict[str, Any] = {}
+    notes = []
+    if edits.upright:
+        found = find_upright(source, camera_rotations)
+        up = found.up if change is None else change[:3, :3] @ found.up
+        steps.insert(0, upright_matrix(up, found.floor, up_of_axes(axes or "RDF")))
+        details["upright"] = json_value(found) | {"weak": found.weak}
+        notes += _upright_notes(found, steps[0] if change is None else steps[0] @ change)
+    steps = steps if change is None else [change, *steps]
+    matrix = reduce(np.matmul, steps[::-1]) if steps else None
 
     shifted = matrix is not None and (matrix[:3, 3].any() or any(source.header.meta.origin))
     sample = first_block(source) if shifted else source.header.allocate(0)
@@ -54,37 +79,67 @@ def apply_edits(source: Source, edits: Edits) -> Source:
 
     edited: Source = MappedSource(source, partial(prepare, degree=degree))
     geometry: Source = MappedSource(source, partial(prepare, degree=0))
+    rest: Source = MemorySource(edited.header.allocate(0))
     removed: dict[str, int] = {}
-    if tests or edits.floaters:
+    if tests or edits.floaters or edits.clean:
         selection = _select(geometry, tests, removed)
         if edits.floaters:
             rows = find_floaters(
                 SelectedSource(geometry, selection), edits.floater_reach, edits.floater_neighbours
             )
             selection, removed["floaters"] = selection.without(rows), len(rows)
+        if edits.clean:
+            from splatpack.edit.cleaning.debris import find_debris
+
+            debris = find_debris(SelectedSource(geometry, selection))
+            selection = selection.without(np.sort(np.concatenate([*debris.values()])))
+            removed |= {kind: len(rows) for kind, rows in debris.items()}
+        rest = SelectedSource(edited, selection.inverted())
         edited, geometry = SelectedSource(edited, selection), SelectedSource(geometry, selection)
-    notes = [f"Removed {n:,} splat{'s' * (n != 1)} {_CAUSES[name]}." for name, n in removed.items()]
+    notes += [f"Removed {n:,} splat{'s' * (n != 1)} {_CAUSES[name]}." for name, n in removed.items()]
     if edits.recentre:
         centre = transforms.middle(_sample_positions(geometry))
         matrix = np.eye(4) if matrix is None else matrix.copy()
         matrix[:3, 3] -= centre + edited.header.meta.origin
-        # The recorded shift takes in any offset comments, which would otherwise misplace the scene.
-        edited = MappedSource(edited, lambda block: block.replace(meta=georeferenced(block.meta)))
-        edited = MappedSource(edited, transforms.centrer(centre))
+        edited, rest = _centred(edited, centre), _centred(rest, centre)
         notes.append(edited.header.meta.comments[-1] + ".")
     header = edited.header
-    details = {"removed": removed} | ({} if matrix is None else {"matrix": matrix.ravel().tolist()})
+    details |= {"removed": removed} | ({} if matrix is None else {"matrix": matrix.ravel().tolist()})
     edited.header = replace(header, details=header.details | details, notes=(*header.notes, *notes))
-    return edited
+    return edited, rest
 
 
-def _transform(edits: Edits, meta: Metadata) -> tuple[np.ndarray | None, str | None]:
-    """All transforms as one 4×4 matrix, and the name of the axes afterwards."""
-    steps, axes = [], meta.axes
-    if edits.axes is not None:
-        before, _, after = edits.axes.rpartition(":")
-        axes = transforms.axes_name(after)
-        steps.append(axes_matrix(transforms.axes_name(before or meta.axes or "RDF"), axes))
+def _centred(source: Source, centre: np.ndarray) -> Source:
+    # The recorded shift takes in any offset comments, which would otherwise misplace the scene.
+    source = MappedSource(source, lambda block: block.replace(meta=georeferenced(block.meta)))
+    return MappedSource(source, transforms.centrer(centre))
+
+
+def _upright_notes(found: Upright, matrix: np.ndarray) -> list[str]:
+    up = ",".join(f"{value + 0:g}" for value in found.up.round(3) + 0.0)
+    rows = ",".join(f"{value:.12g}" for value in matrix[:3].ravel().round(7) + 0.0)
+    notes = [f"Stood upright from up {up}, as by --matrix {rows}."]
+    if found.weak:
+        notes.append(
+            "The evidence for up is weak: look at the result, and if need be give cameras or --rotate."
+        )
+    if not found.has_floor:
+        notes.append("Found no floor, so the foot of the scene is at 0.")
+    return notes
+
+
+def _axes_change(edits: Edits, meta: Metadata) -> tuple[np.ndarray | None, str | None]:
+    """The 4×4 of any change of axes, and the name of the axes afterwards."""
+    if edits.axes is None:
+        return None, meta.axes
+    before, _, after = edits.axes.rpartition(":")
+    axes = transforms.axes_name(after)
+    return AffineTransform(axes_matrix(transforms.axes_name(before or meta.axes or "RDF"), axes)).matrix, axes
+
+
+def _steps(edits: Edits) -> list[np.ndarray]:
+    """The 4×4 of each transform that follows `axes` and `upright`."""
+    steps = []
     if edits.mirror is not None:
         steps.append(transforms.mirror_matrix(edits.mirror))
     if edits.scale is not None:
@@ -96,10 +151,7 @@ def _transform(edits: Edits, meta: Metadata) -> tuple[np.ndarray | None, str | N
     if edits.matrix is not None:
         size = np.size(edits.matrix) if np.size(edits.matrix) in (9, 12) else 16
         steps.append(transforms.numbers("matrix", edits.matrix, size).reshape(-1, 3 if size == 9 else 4))
-    matrix = np.eye(4)
-    for step in steps:
-        matrix = AffineTransform(step).matrix @ matrix
-    return matrix if steps else None, axes
+    return [AffineTransform(step).matrix for step in steps]
 
 
 def _tests(edits: Edits) -> dict[str, filters.Test]:
@@ -108,6 +160,10 @@ def _tests(edits: Edits) -> dict[str, filters.Test]:
         tests["box"] = filters.box_test(edits.box)
     if edits.sphere is not None:
         tests["sphere"] = filters.sphere_test(edits.sphere)
+    if edits.cut_box is not None:
+        tests["cut_box"] = filters.cut_test(filters.box_test, edits.cut_box)
+    if edits.cut_sphere is not None:
+        tests["cut_sphere"] = filters.cut_test(filters.sphere_test, edits.cut_sphere)
     if edits.min_opacity is not None:
         tests["opacity"] = filters.opacity_test(edits.min_opacity)
     if edits.min_size is not None or edits.max_size is not None:

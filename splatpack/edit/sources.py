@@ -53,6 +53,12 @@ class Selection:
     def mask(self, block: int) -> np.ndarray:
         return np.unpackbits(self.bits[block], count=self.lengths[block]).view(bool)
 
+    def inverted(self) -> Selection:
+        result = Selection()
+        for block in range(len(self.bits)):
+            result.append(~self.mask(block))
+        return result
+
     def without(self, rows: np.ndarray) -> Selection:
         """This selection less `rows`: sorted row numbers among those that stay."""
         result, start = Selection(), 0

@@ -87,8 +87,9 @@ def find_upright(scene: Splats | Source, camera_rotations: np.ndarray | None = N
 
     axes = [*surface.axes(), *np.eye(3), *([] if held is None else [held])]
     ups = np.array([sign * axis for axis in axes for sign in (1, -1)]) + 0.0
+    background = has_background(sample)
     strengths, heights = np.array([surface.floor(up) for up in ups]).T
-    floors = np.log(np.maximum(strengths / (_CHANCE_FLOOR if surface.has_background else _CHANCE_SIDE), 1))
+    floors = np.log(np.maximum(strengths / (_CHANCE_FLOOR if background else _CHANCE_SIDE), 1))
     evidence = _FLOOR_POINTS * floors + _PLUMB_POINTS * surface.plumbness(ups)
     evidence += _LIGHT_POINTS * np.tanh(ups @ surface.light / 0.05)
     if cameras is not None:
@@ -96,7 +97,7 @@ def find_upright(scene: Splats | Source, camera_rotations: np.ndarray | None = N
         convention = 0 * evidence
     elif tagged:
         convention = _TAG_POINTS * _along(ups, usual, 5) + _along(ups, usual, 40)
-    elif surface.has_background or floors.max() > 1:
+    elif background or floors.max() > 1:
         convention = _PHOTO_POINTS * _along(ups, _PHOTO_UP, 40) + 0.2 * _aligned(ups)
     else:  # Whoever cut this object out is likely to have aligned it too.
         convention = 0.3 * _PHOTO_POINTS * _along(ups, usual, 40) + _aligned(ups)
@@ -110,6 +111,23 @@ def find_upright(scene: Splats | Source, camera_rotations: np.ndarray | None = N
     height = heights[best] if has_floor else np.quantile(surface.points @ ups[best], 0.002)
     floor = height * surface.radius + (surface.centre + sample.meta.origin) @ ups[best]
     return Upright(ups[best], float(floor), has_floor, 1 / (1 + math.exp(1 - lead)))
+
+
+def has_background(sample: Splats) -> bool:
+    """Whether the outermost splats are far off and large, as in a capture that nobody has cropped."""
+    distances = np.linalg.norm(sample.positions - np.median(sample.positions.astype(float), axis=0), axis=1)
+    log_widths = np.sort(sample.log_scales.clip(-60, 60), axis=1)[:, 1:].mean(1)
+    inner, outer = np.quantile(distances, [0.5, 0.97])
+    coarsening = np.median(log_widths[distances >= outer]) - np.median(log_widths[distances <= inner])
+    return bool(outer > 2.7 * inner and coarsening > math.log(2))
+
+
+def upright_matrix(up: np.ndarray, floor: float, wanted: np.ndarray) -> np.ndarray:
+    """The 4×4 that turns `up` to `wanted` the shortest way, and then moves the floor to 0."""
+    from scipy.spatial.transform import Rotation
+
+    turn = Rotation.align_vectors([wanted], [up])[0].as_matrix().round(15)
+    return np.vstack([np.c_[turn, -floor * wanted], [0, 0, 0, 1]]) + 0.0
 
 
 def up_of_axes(axes: str) -> np.ndarray:
@@ -144,14 +162,6 @@ def _levelness(rotations: np.ndarray, ups: np.ndarray) -> np.ndarray:
     return (np.exp(-((rights @ ups.T) ** 2) / 0.08) * ((downs + 0.5 * forwards) @ ups.T < 0)).mean(0)
 
 
-def _has_background(offsets: np.ndarray, log_widths: np.ndarray) -> bool:
-    """Whether the outermost splats are far off and large, as the distant things in a capture are."""
-    distances = np.linalg.norm(offsets, axis=1)
-    inner, outer = np.quantile(distances, [0.5, 0.97])
-    coarsening = np.median(log_widths[distances >= outer]) - np.median(log_widths[distances <= inner])
-    return bool(outer > 2.7 * inner and coarsening > math.log(2))
-
-
 @dataclass(frozen=True)
 class _Surface:
     """Points spread over the visible surfaces, less the far background, scaled to a radius of 1."""
@@ -167,7 +177,6 @@ class _Surface:
     splat_flatness: np.ndarray
     light: np.ndarray
     """The mean correlation, along each axis, of brightness with position among neighbours."""
-    has_background: bool
 
     @classmethod
     def of(cls, sample: Splats) -> _Surface | None:
@@ -183,7 +192,6 @@ class _Surface:
         rows = np.unique(np.searchsorted(totals, (np.arange(_POINTS) + 0.5) / _POINTS * totals[-1]))
         centre = np.median(sample.positions[rows].astype(float), axis=0)
         distances = np.linalg.norm(sample.positions[rows] - centre, axis=1)
-        has_background = _has_background(sample.positions - centre, log_scales[:, 1:].mean(1))
         radius = float(min(1.5 * np.quantile(distances, 0.9), 3 * np.quantile(distances, 0.6)))
         rows = rows[distances < radius]
         if len(rows) < 4 * _NEIGHBOURS:
@@ -208,7 +216,6 @@ class _Surface:
             own_axes[np.arange(len(rows)), :, sample.log_scales.argmin(1)],
             (1 - np.exp(log_scales[:, 0] - log_scales[:, 1])) ** 2,
             slopes.mean(0) / _NEIGHBOURS,
-            has_background,
         )
 
     def axes(self) -> list[np.ndarray]:

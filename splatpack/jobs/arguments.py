@@ -6,14 +6,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from splatpack.formats.registry import split_ending
 from splatpack.jobs.scenes import Scene, locate
 from splatpack.jobs.trainers import find_cameras
 from splatpack.runtime.locations import Location, file_name, location_path
 from splatpack.runtime.progress import note
-from splatpack.source import Source
 
 if TYPE_CHECKING:
     from splatpack.render.camera import Camera
@@ -41,20 +38,3 @@ def loaded_cameras(cameras: Cameras | None) -> tuple[Camera, ...] | None:
     from splatpack.render.camera_files import as_cameras
 
     return tuple(as_cameras(cameras))
-
-
-def moved_cameras(cameras: tuple[Camera, ...] | None, edited: Source) -> tuple[Camera, ...] | None:
-    """The cameras that see an edited scene as `cameras` saw the original."""
-    if not cameras or "matrix" not in edited.header.details:
-        return cameras
-    matrix = np.reshape(edited.header.details["matrix"], (4, 4))
-    left, stretches, right = np.linalg.svd(matrix[:3, :3])
-
-    def moved(camera: Camera) -> Camera:
-        rotation = left @ right @ camera.rotation
-        rotation[:, 0] *= np.sign(np.linalg.det(rotation))  # A mirrored camera becomes a proper one again.
-        near = camera.near and camera.near * float(stretches.min())
-        position = matrix[:3, :3] @ camera.position + matrix[:3, 3]
-        return camera.replace(position=position, rotation=rotation, near=near)
-
-    return tuple(map(moved, cameras))

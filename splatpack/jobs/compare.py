@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeVar, Unpack
 
 import numpy as np
@@ -16,6 +16,7 @@ from splatpack.jobs.excerpt import Excerpt, held_if_small
 from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
 from splatpack.jobs.options import CAMERAS, Background, Force, Shared, public
 from splatpack.jobs.photos import Photo, load_dataset, match_photos
+from splatpack.jobs.poses import placed_cameras
 from splatpack.jobs.scenes import Scene, as_sources
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
@@ -92,6 +93,11 @@ def compare(
     tally = _Tally(Lpips(None if lpips is True else lpips) if lpips else None, force)
     with as_sources([a] if b is None else [a, b], read_options) as opened:
         sources = [held_if_small(source) for source in opened]
+        poses, moved = placed_cameras([shot.camera for shot in given], sources[0])
+        given, notes = (
+            [replace(shot, camera=pose) for shot, pose in zip(given, poses, strict=True)],
+            notes + moved,
+        )
         if asked:
             given = [_Shot(opening_orbit(opened[0], None, asked, sources[0]).camera(_CHOSEN_SIZE))]
         near, generated, attributes = _survey(sources, 0 if given else views or GENERATED_VIEWS)

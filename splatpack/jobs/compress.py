@@ -10,8 +10,8 @@ from functools import partial
 from splatpack.engine.job import Job
 from splatpack.errors import OptionError
 from splatpack.formats.registry import Format, all_formats, output_format
-from splatpack.jobs.arguments import moved_cameras
 from splatpack.jobs.convert import completed
+from splatpack.jobs.editing import edited_input
 from splatpack.jobs.opening import view_to_record
 from splatpack.jobs.reports import CompressReport
 from splatpack.jobs.resuming import resume_key
@@ -29,11 +29,13 @@ def compress_input(
     started = time.perf_counter()
     chosen = output_format(location, format)
     _check_format(file_name(location), chosen, settings)
-    with Output(location, force, scene.files()) as output:
-        source = scene.edited()
+    with (
+        Output(location, force, scene.files()) as output,
+        edited_input(scene, output, force, settings.cameras) as (source, cameras),
+    ):
+        settings = replace(settings, cameras=cameras)
         # A custom codec is the caller's own code, which may have changed since a step was saved.
         key = None if "codec" in settings.options else resume_key(scene, output, chosen, settings)
-        settings = replace(settings, cameras=moved_cameras(settings.cameras, source))
         with Job(source, key, long=settings.refine, reopen=scene.reopener()) as job:
             if chosen.presets and (settings.preset == "adaptive" or settings.lod):
                 view = job.once("Framing", partial(view_to_record, source, settings.cameras))

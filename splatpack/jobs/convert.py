@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from splatpack.errors import OptionError
 from splatpack.formats.archives import without_packing
 from splatpack.formats.registry import FOLDER_INDEXES, Format, output_format, split_ending
+from splatpack.jobs.editing import edited_input
 from splatpack.jobs.reports import ConvertReport
 from splatpack.jobs.scenes import Input, Scene
 from splatpack.runtime.locations import Location, file_name, is_url
@@ -20,31 +21,43 @@ from splatpack.runtime.progress import note
 from splatpack.runtime.resources import current
 from splatpack.source import Source
 
+if TYPE_CHECKING:
+    from splatpack.render.camera import Camera
+
 AnyReport = TypeVar("AnyReport", bound=ConvertReport)
 
 
 def convert_input(
-    scene: Input, location: Location, format: str | None, force: bool, options: dict[str, Any]
+    scene: Input,
+    location: Location,
+    format: str | None,
+    force: bool,
+    options: dict[str, Any],
+    cameras: Sequence[Camera] | None = None,
 ) -> ConvertReport:
     """Write an open input. `options` are those of the format's writer."""
     started = time.perf_counter()
     chosen = output_format(location, format)
     writer = chosen.checked_writer(location, options)
-    with Output(location, force, scene.files()) as output, _decoded(scene) as source:
+    with (
+        Output(location, force, scene.files()) as output,
+        edited_input(scene, output, force, cameras) as (edited, _),
+        _decoded(scene, edited) as source,
+    ):
         report = ConvertReport.of(writer(source, output, **options))
-    return completed(report, scene, source, output, chosen, started)
+    return completed(report, scene, edited, output, chosen, started)
 
 
 @contextmanager
-def _decoded(scene: Input) -> Iterator[Source]:
+def _decoded(scene: Input, edited: Source) -> Iterator[Source]:
     """The edited scene, which Dask's workers decode if there is a scheduler."""
     if current().scheduler is None:
-        yield scene.edited()
+        yield edited
         return
     from splatpack.engine.job import Job
     from splatpack.engine.stored import decoded_by
 
-    with Job(scene.edited(), reopen=scene.reopener()) as job:
+    with Job(edited, reopen=scene.reopener()) as job:
         if job.reopen is None:
             note("The Dask workers cannot read their own parts of this input, so the work is done here.")
         yield decoded_by(job) if job.reopen else job.source
@@ -57,6 +70,8 @@ def completed(
     report.input, report.output, report.format = scene.name, output.name, format.name
     report.source_count, report.source_size = scene.count, scene.size()
     report.notes = list(dict.fromkeys([*source.header.notes, *findings(scene), *report.notes]))
+    if scene.edits:
+        report.matrix, report.upright = map(source.header.details.get, ("matrix", "upright"))
     report.seconds = time.perf_counter() - started
     return report
 

@@ -25,8 +25,9 @@ from splatpack.engine.store import Store
 from splatpack.engine.stored import StoredSource
 from splatpack.errors import OptionError
 from splatpack.formats.registry import PLY, output_format
-from splatpack.jobs.arguments import cameras_in, loaded_cameras, moved_cameras, stream_format
+from splatpack.jobs.arguments import cameras_in, loaded_cameras, stream_format
 from splatpack.jobs.convert import completed
+from splatpack.jobs.editing import edited_input
 from splatpack.jobs.options import TRAINING_CAMERAS, Force, RefineSteps, public
 from splatpack.jobs.reports import ConvertReport
 from splatpack.jobs.resuming import resume_key
@@ -94,12 +95,13 @@ def decimate(
     poses = loaded_cameras(cameras_in(scene) if cameras is None else cameras)
     with Input(scene, edits, read_options) as opened:
         writer = chosen.checked_writer(output, options)
-        with Output(output, force, opened.files()) as file:
-            source = opened.edited()
+        with (
+            Output(output, force, opened.files()) as file,
+            edited_input(opened, file, force, poses) as (source, poses),
+        ):
             views = default_views(poses) if views is None else views
             settings = _Settings(kept_count(keep, source.header.count), poses, views, refine_steps, refine)
             key = resume_key(opened, file, chosen, settings)
-            settings = replace(settings, cameras=moved_cameras(poses, source))
             with Job(source, key, long=refine, reopen=opened.reopener()) as job:
                 merged = _decimated(without_filter(source), job, settings)
                 report = ConvertReport.of(writer(merged, file, **options))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
@@ -16,6 +16,7 @@ from splatpack.jobs.excerpt import held_if_small, subject_of
 from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
 from splatpack.jobs.options import CAMERAS, Background, Force, Shared, public
 from splatpack.jobs.painting import ColourScale, Painting
+from splatpack.jobs.poses import placed_cameras
 from splatpack.jobs.scenes import Scene, as_sources
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
@@ -135,7 +136,7 @@ def draw(
     frames = _frame_count(name, format, frames, view)
     if transparent and (format == "jpeg" or background is not None):
         raise OptionError(f"{name}: a transparent picture is a .png or .webp, and has no background")
-    given = None if cameras is None else as_cameras(cameras)
+    given: Sequence[Camera] | None = None if cameras is None else as_cameras(cameras)
     moved = frames > 1 or framing.moves
     if view is not None and (given is None or moved):
         raise OptionError("--view picks one of --cameras as it is, for a still picture")
@@ -144,10 +145,13 @@ def draw(
         Output(output, force, [source.name for source in opened]) as written,
     ):
         source, *original = map(held_if_small, opened)
+        given, placing = placed_cameras(given or (), source)
         if given and not moved:
             path, pose = _given_path(source, _pick(given, view), framing)
         else:
-            path, pose = _orbit_path(opening_orbit(opened, given, framing.viewpoint, source), framing, frames)
+            path, pose = _orbit_path(
+                opening_orbit(opened[0], given, framing.viewpoint, source), framing, frames
+            )
         if transparent or background is not None:
             path = [camera.replace(background=0 if transparent else background) for camera in path]
         width, height = path[0].width, path[0].height
@@ -171,7 +175,7 @@ def draw(
             frames,
             written.file.tell(),
             pose,
-            opened[0].header.notes,
+            (*opened[0].header.notes, *placing),
             painting.scale,
         )
 
@@ -186,7 +190,7 @@ def _frame_count(name: str, format: str, frames: int | None, view: object) -> in
     return frames
 
 
-def _pick(cameras: list[Camera], view: str | int | None) -> Camera:
+def _pick(cameras: Sequence[Camera], view: str | int | None) -> Camera:
     for camera in cameras:
         if view in (None, camera.name, posixpath.splitext(posixpath.basename(camera.name))[0]):
             return camera

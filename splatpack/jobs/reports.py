@@ -36,6 +36,10 @@ class ConvertReport(Report):
     """Splats written."""
     sections: dict[str, int]
     """Where the bytes went."""
+    matrix: list[float] | None = None
+    """The 4×4 by which the edits moved the scene, row by row."""
+    upright: dict[str, Any] | None = None
+    """What `Edits.upright` found in the input: the fields of `edit.Upright`, and `weak`."""
     seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
     """One sentence for each thing assumed, dropped, clipped or left out."""

@@ -1,7 +1,8 @@
-"""Bounds, histograms and the byte budget of a scene, in one pass of any size."""
+"""Bounds, the up axis, histograms and the byte budget of a scene of any size."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,6 +12,8 @@ import numpy as np
 from splatpack.codec.blocks import position_bounds
 from splatpack.codec.stage import SECTIONS
 from splatpack.edit.filters import log_sizes, usable_rows
+from splatpack.edit.sampling import sample_splats
+from splatpack.edit.upright import WEAK_CONFIDENCE, find_upright
 from splatpack.jobs.reports import bytes_table
 from splatpack.kernels.appearance import sigmoid
 from splatpack.kernels.sh_quantize import sh_energy
@@ -20,6 +23,7 @@ from splatpack.source import Source
 
 _BAR_LENGTH = 40
 _MOST_BINS = 14
+_CORE_SHARE = 0.98
 
 
 @dataclass
@@ -49,6 +53,13 @@ class Statistics(Report):
     """Rows with NaN, or an infinity where none can be. The rest leave them out."""
     bounds: list[list[float]] | None
     """The least and the greatest centre, in world coordinates."""
+    core_bounds: list[list[float]] | None
+    """The box that holds 98% of the centres, with equal shares beyond each face. From a sample."""
+    up: list[float] | None
+    """The direction that `--upright` would take for up."""
+    up_confidence: float
+    floor: float | None
+    """The floor's height along `up`, if the scene has one."""
     histograms: dict[str, Histogram]
     sections: dict[str, int]
     """Where the file's bytes go, if `sections_stored`; else what each attribute takes as float32."""
@@ -57,11 +68,46 @@ class Statistics(Report):
     def tables(self) -> list[Table]:
         corners = [", ".join(f"{value:.8g}" for value in corner) for corner in self.bounds or ()]
         facts = list(zip(("least centre", "greatest centre"), corners, strict=False))
+        if self.core_bounds:
+            box = ",".join(f"{value:.10g}" for corner in self.core_bounds for value in corner)
+            facts.append(("98% of the splats", f"--box {box}"))
+        if self.up:
+            facts.append(
+                ("up", _direction_text(self.up) + " (weak evidence)" * (self.up_confidence < WEAK_CONFIDENCE))
+            )
+        if self.floor is not None:
+            facts.append(("floor", f"{self.floor:.8g} along up"))
         facts += [("rows with NaN", f"{self.unusable:,}")] * bool(self.unusable)
         budget = bytes_table(
             self.sections, self.count, "in the file" if self.sections_stored else "as float32"
         )
         return [Table(facts), *(histogram.table(name) for name, histogram in self.histograms.items()), budget]
+
+
+def _direction_text(direction: list[float]) -> str:
+    """The nearest axis, and the exact direction if that differs."""
+    axis = int(np.argmax(np.abs(direction)))
+    name, degrees = (
+        "-+"[direction[axis] > 0] + "xyz"[axis],
+        np.degrees(np.arccos(min(abs(direction[axis]), 1))),
+    )
+    exact = ",".join(f"{round(value, 3) + 0:g}" for value in direction)
+    return name if degrees < 0.05 else f"{exact}, which is {degrees:.1f} degrees from {name}"
+
+
+def _core_bounds(positions: np.ndarray) -> np.ndarray:
+    """The corners of the box that is left when equal counts are peeled off each face until 2% are gone."""
+    ranks = positions.argsort(axis=0).argsort(axis=0)
+    depths = np.minimum(ranks, len(ranks) - 1 - ranks).min(axis=1)
+    inside = positions[depths >= np.quantile(depths, 1 - _CORE_SHARE, method="lower")].astype(float)
+    return np.array([inside.min(axis=0), inside.max(axis=0)])
+
+
+def _rounded_outwards(corners: np.ndarray) -> list[list[float]]:
+    """To about four digits of the box's size."""
+    digits = 3 - math.floor(math.log10(np.ptp(corners, axis=0).max() or 1))
+    low, high = corners * 10.0**digits
+    return (np.array([np.floor(low), np.ceil(high)]) / 10.0**digits + 0.0).round(digits).tolist()
 
 
 @dataclass(frozen=True)
@@ -120,10 +166,18 @@ def gather_statistics(source: Source) -> Statistics:
     row = header.allocate(1)
     as_floats = {SECTIONS[name]: header.count * getattr(row, name).nbytes for name in ATTRIBUTES}
     stored = getattr(source, "sections", None)
+    sample = sample_splats(source)
+    upright = find_upright(sample)
     return Statistics(
         count=header.count,
         unusable=header.count - usable,
         bounds=(np.array([low, high]) + header.meta.origin).tolist() if usable else None,
+        core_bounds=_rounded_outwards(_core_bounds(sample.positions) + header.meta.origin)
+        if len(sample)
+        else None,
+        up=upright.up.tolist() if len(sample) else None,
+        up_confidence=upright.confidence,
+        floor=upright.floor if upright.has_floor else None,
         histograms={
             name: m.histogram(total) for (name, m), total in zip(measures.items(), totals, strict=True)
         },

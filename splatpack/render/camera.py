@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Camera:
     """Set by `cropped`, so that a crop shows exactly the pixels of the whole picture."""
     distorted: bool = False
     """Whether its photo was taken through a lens whose distortion a render does not have."""
+    pose_file: str | None = field(default=None, repr=False)
+    """The COLMAP model or transforms.json that it was read from. Trainers move scenes out of that frame."""
 
     def __post_init__(self) -> None:
         position, rotation = np.array(self.position, float), np.array(self.rotation, float)
@@ -102,6 +104,15 @@ class Camera:
 
     def replace(self, **changes: Any) -> Camera:
         return replace(self, **changes)
+
+    def moved(self, matrix: np.ndarray) -> Camera:
+        """The camera that sees a scene after this 4×4 transform as this one saw it before."""
+        left, stretches, right = np.linalg.svd(matrix[:3, :3])
+        rotation = left @ right @ self.rotation
+        rotation[:, 0] *= np.sign(np.linalg.det(rotation))  # A mirrored camera becomes a proper one again.
+        position = matrix[:3, :3] @ self.position + matrix[:3, 3]
+        near = self.near and self.near * float(stretches.min())
+        return replace(self, position=position, rotation=rotation, near=near, pose_file=None)
 
     def resized(self, width: int, height: int | None = None) -> Camera:
         """The same view at another resolution. Without `height`, the shape is kept."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from splatpack.runtime.remote import location_exists
 Cameras = Location | Camera | Iterable[Camera]
 
 MAX_JSON_BYTES = 256 * 2**20
+DATAPARSER_FILE = "dataparser_transforms.json"
 
 _MODEL_FOLDERS = ("", "sparse/0/", "sparse/", "colmap/sparse/0/", "0/")
 _SEARCH_ORDER = (
@@ -35,8 +37,28 @@ _DISTORTION_KEYS = ("k1", "k2", "k3", "k4", "p1", "p2")
 _BLENDER_SIDE = 800
 
 
+@dataclass(frozen=True)
+class PoseFile:
+    """The cameras in a file, and what a dataset's file says of their frame."""
+
+    path: str
+    cameras: list[Camera]
+    is_colmap: bool = False
+    from_colmap: np.ndarray = field(default_factory=lambda: np.eye(4))
+    """Takes the frame of the COLMAP model that the dataset was made from to that of `cameras`."""
+    points_name: str = ""
+    """The file of sparse points, relative to this one."""
+    from_points: np.ndarray = field(default_factory=lambda: np.eye(4))
+    """Takes those points to the frame of `cameras`."""
+
+
 def load_cameras(location: Location) -> list[Camera]:
     """Every camera in a JSON file, a COLMAP model, or a folder that holds one. Raises `FormatError`."""
+    return read_pose_file(location).cameras
+
+
+def read_pose_file(location: Location) -> PoseFile:
+    """As `load_cameras`."""
     path = locations.location_path(location)
     if path is not None and locations.is_folder(path):
         if (found := _camera_file(path)) is None:
@@ -50,12 +72,22 @@ def load_cameras(location: Location) -> list[Camera]:
                 InputFile(locations.beside(path, "images" + ending)) as poses,
             ):
                 cameras = read_model(lenses, poses, ending.lower() == ".bin")
+                read = PoseFile(poses.name, cameras, is_colmap=True, points_name="points3D" + ending)
         else:
             with InputFile(location) as file:
-                cameras = _json_cameras(file)
-    if not cameras:
+                read = _read_json_cameras(file)
+    if not read.cameras:
         raise FormatError(f"{locations.location_name(location)}: lists no cameras")
-    return cameras
+    return read
+
+
+def read_dataparser(file: InputFile) -> np.ndarray:
+    """The 4×4 from COLMAP's frame, before any `applied_transform`, to the one that nerfstudio trained in."""
+    record = _read_json(file)
+    try:
+        return _scaling(record["scale"]) @ _pose(record["transform"])
+    except (KeyError, ValueError, TypeError, ArithmeticError) as error:
+        raise file.error("must hold a 3x4 'transform' and a 'scale'") from error
 
 
 def _camera_file(folder: str) -> str | None:
@@ -100,18 +132,18 @@ def _read_json(file: InputFile) -> Any:
         raise file.error(f"is not a camera file: its JSON cannot be read ({error})") from error
 
 
-def _json_cameras(file: InputFile) -> list[Camera]:
+def _read_json_cameras(file: InputFile) -> PoseFile:
     document = entries = _read_json(file)
-    convert: Callable[[dict[str, Any]], Camera] = _trainer_camera
+    transforms = None
     if isinstance(document, dict) and "frames" in document:
-        entries, convert = document["frames"], _Transforms(file, document).camera
+        entries, transforms = document["frames"], _Transforms(file, document)
     elif isinstance(document, dict) and "position" in document:
         entries = [document]
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise file.error("is not a camera file: expected a list of cameras, or an object with 'frames'")
     if len(entries) > MAX_CAMERAS:
         raise file.error(f"lists {len(entries):,} cameras, more than the limit of {MAX_CAMERAS:,}")
-    cameras = []
+    cameras, convert = [], transforms.camera if transforms else _trainer_camera
     for number, entry in enumerate(entries):
         try:
             cameras.append(convert({key: value for key, value in entry.items() if value is not None}))
@@ -119,7 +151,7 @@ def _json_cameras(file: InputFile) -> list[Camera]:
             raise file.error(f"camera {number} has no {error}") from error
         except (ValueError, TypeError, ArithmeticError) as error:
             raise file.error(f"camera {number}: {error}") from error
-    return cameras
+    return transforms.pose_file(cameras) if transforms else PoseFile(file.name, cameras)
 
 
 def _shift(entry: dict[str, Any], width: float, height: float) -> tuple[float, float]:
@@ -148,21 +180,21 @@ class _Transforms:
     def __init__(self, file: InputFile, document: dict[str, Any]) -> None:
         self._file, self._shared = file, document
         self._image_size: tuple[int, int] | None = None
-        self._to_scene = np.eye(4)
-        beside = file.path and locations.beside(file.path, "dataparser_transforms.json")
-        if beside and not locations.is_web(beside) and location_exists(beside):
-            with InputFile(beside) as moved:
-                self._to_scene = self._normalisation(moved)
-
-    def _normalisation(self, file: InputFile) -> np.ndarray:
-        """nerfstudio trains and exports in a frame of its own, recorded from before `applied_transform`."""
-        record = _read_json(file)
         try:
-            scale = float(record["scale"]) / float(self._shared.get("applied_scale", 1))
-            applied = _pose(self._shared.get("applied_transform", np.eye(4)))
-            return np.diag([scale, scale, scale, 1]) @ _pose(record["transform"]) @ np.linalg.inv(applied)
-        except (KeyError, ValueError, TypeError, ArithmeticError) as error:
-            raise file.error("must hold a 3x4 'transform' and a 'scale'") from error
+            scaling = _scaling(document.get("applied_scale") or 1)
+            self._applied = scaling @ _pose(document.get("applied_transform") or np.eye(4))
+            undo = np.linalg.inv(self._applied)
+        except (ValueError, TypeError, ArithmeticError) as error:
+            raise file.error("its applied_transform must be a 3x4 matrix that has an inverse") from error
+        self._to_scene = np.eye(4)
+        beside = file.path and locations.beside(file.path, DATAPARSER_FILE)
+        if beside and not locations.is_web(beside) and location_exists(beside):
+            with InputFile(beside) as record:
+                self._to_scene = read_dataparser(record) @ undo
+
+    def pose_file(self, cameras: list[Camera]) -> PoseFile:
+        from_colmap, points = self._to_scene @ self._applied, str(self._shared.get("ply_file_path") or "")
+        return PoseFile(self._file.name, cameras, False, from_colmap, points, self._to_scene)
 
     def camera(self, frame: dict[str, Any]) -> Camera:
         entry = {key: value for key, value in self._shared.items() if value is not None} | frame
@@ -176,9 +208,8 @@ class _Transforms:
         pose = self._to_scene @ _pose(entry["transform_matrix"])
         axes = pose[:3, :3] / np.linalg.norm(pose[:3, :3], axis=0) * [1, -1, -1]  # Theirs: y up, z back.
         distorted = "FISHEYE" in model or any(float(entry.get(key, 0)) for key in _DISTORTION_KEYS)
-        return Camera(
-            pose[:3, 3], axes, fx, fy, *size, name=name, shift=_shift(entry, *size), distorted=distorted
-        )
+        lens: dict[str, Any] = {"shift": _shift(entry, *size), "distorted": distorted}
+        return Camera(pose[:3, 3], axes, fx, fy, *size, name=name, pose_file=self._file.path, **lens)
 
     def _size_of_images(self, name: str) -> tuple[int, int]:
         """Blender datasets give only a field of view: the size is the first image's, or their usual one."""
@@ -198,6 +229,10 @@ def _focal(entry: dict[str, Any], axis: str, side: float) -> float:
     if f"camera_angle_{axis}" in entry and f"fl_{axis}" not in entry:
         return side / 2 / math.tan(float(entry[f"camera_angle_{axis}"]) / 2)
     return float(entry[f"fl_{axis}"])
+
+
+def _scaling(factor: Any) -> np.ndarray:
+    return np.diag([float(factor)] * 3 + [1])
 
 
 def _pose(rows: Any) -> np.ndarray:

@@ -1,7 +1,8 @@
-"""The cameras of a COLMAP model, as text or binary. The sparse points are not read."""
+"""The cameras and sparse points of a COLMAP model, as text or binary."""
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,9 +28,18 @@ _MODELS = {
     "RADIAL_FISHEYE": (1, 5),
     "THIN_PRISM_FISHEYE": (2, 12),
     "RAD_TAN_THIN_PRISM_FISHEYE": (2, 16),
+    "SIMPLE_DIVISION": (1, 4),
+    "DIVISION": (2, 5),
+    "SIMPLE_FISHEYE": (1, 3),
+    "FISHEYE": (2, 4),
+    "EUCM": (2, 6),
+    "EQUIRECTANGULAR": (0, 2),
 }
 _MAX_NAME_BYTES = 4096
 _OBSERVATION_BYTES = 24
+_POINT = struct.Struct("<8x3d11xQ")
+"""A sparse point's position and the length of its track, between its number, colour and error."""
+_TRACK_BYTES = 8
 
 Lenses = dict[int, dict[str, Any]]
 
@@ -46,19 +56,46 @@ def read_model(lens_file: InputFile, pose_file: InputFile, binary: bool) -> list
             raise pose_file.error(f"lists more than the limit of {MAX_CAMERAS:,} images")
         try:
             to_world = rotation_matrices(np.array(pose[:4]) / np.linalg.norm(pose[:4])).T
-            cameras.append(Camera(-to_world @ pose[4:], to_world, name=name, **lenses[lens]))
+            fields: dict[str, Any] = lenses[lens] | {"name": name, "pose_file": pose_file.path}
+            cameras.append(Camera(-to_world @ pose[4:], to_world, **fields))
         except ValueError as error:
             raise pose_file.error(f"image {name!r}: {error}") from error
     return sorted(cameras, key=lambda camera: camera.name)
+
+
+def read_points(file: InputFile) -> np.ndarray:
+    """The (n, 3) positions in points3D.bin or points3D.txt."""
+    try:
+        rows = _binary_points(file) if file.name.lower().endswith(".bin") else _text_points(file)
+        return np.fromiter(rows, (float, 3))
+    except (ValueError, OverflowError, struct.error) as error:
+        raise file.error("is cut short or damaged") from error
+
+
+def _text_points(file: InputFile) -> Iterator[Sequence[float]]:
+    return ([float(word) for word in line.split(maxsplit=4)[1:4]] for _, line in _lines(file) if line)
+
+
+def _binary_points(file: InputFile) -> Iterator[Sequence[float]]:
+    with file.stream() as stream:
+        for _ in range(int.from_bytes(stream.read(8), "little")):
+            *position, track = _POINT.unpack(stream.read(_POINT.size))
+            file.require(stream.tell(), track * _TRACK_BYTES)
+            stream.seek(track * _TRACK_BYTES, os.SEEK_CUR)
+            yield position
 
 
 def _lens(model: str, width: int, height: int, values: Sequence[float]) -> dict[str, Any]:
     if model not in _MODELS:
         raise ValueError(f"the camera model {model!r} is not supported")
     focals, count = _MODELS[model]
+    if not focals:
+        raise ValueError(f"an {model} camera is a panorama, for which no pinhole can stand in")
     if len(values) != count:
         raise ValueError(f"a {model} camera has {count} parameters, not {len(values)}")
     cx, cy, *distortion = values[focals:]
+    if model == "EUCM":  # With an alpha of 0 it is a pinhole, whatever its beta.
+        distortion = distortion[:1]
     size = {"width": width, "height": height, "shift": (cx - width / 2, cy - height / 2)}
     return size | {
         "fx": values[0],
@@ -130,7 +167,11 @@ def _binary_lenses(file: InputFile) -> Lenses:
         number, model, width, height = cursor.take("IIQQ")
         if model >= len(names):
             raise file.error(f"camera model number {model} is not supported")
-        lenses[number] = _lens(names[model], width, height, cursor.take(f"{_MODELS[names[model]][1]}d"))
+        values = cursor.take(f"{_MODELS[names[model]][1]}d")
+        try:
+            lenses[number] = _lens(names[model], width, height, values)
+        except ValueError as error:
+            raise file.error(f"camera {number}: {error}") from error
     return lenses
 
 

@@ -15,8 +15,10 @@ from splatpack.errors import OptionError
 from splatpack.jobs.arguments import cameras_in, loaded_cameras
 from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
 from splatpack.jobs.options import CAMERAS, Force, Shared, public
+from splatpack.jobs.poses import placed_cameras
 from splatpack.jobs.scenes import Scene
 from splatpack.render.camera_files import Cameras
+from splatpack.runtime import progress
 from splatpack.runtime.locations import join
 from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import check_output
@@ -128,7 +130,10 @@ def view(
 
     def build(stack: ExitStack) -> Site:
         shown = prepare([scene] if other is None else [scene, other], stack, read_options)
-        return make_site(shown, opening_orbit(shown[0].source, poses, asked).pose(), libraries, budget)
+        placed, moved = placed_cameras(poses or (), shown[0].source)
+        for text in moved:
+            progress.note(text)
+        return make_site(shown, opening_orbit(shown[0].source, placed, asked).pose(), libraries, budget)
 
     if page:
         with ExitStack() as stack:

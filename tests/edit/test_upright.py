@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from splatpack import Splats, edit
+import splatpack
+from splatpack import Edits, Splats, edit
 from splatpack.render import Camera
+from splatpack.scene import Metadata
 from tests.edit import captures
 from tests.support import random_splats
 
@@ -58,3 +60,29 @@ def test_tiny_and_degenerate_scenes_have_an_answer(count):
     for odd in scene, line, scene.replace(positions=np.ones((count, 3))), Splats.concatenate([broken, scene]):
         found = edit.find_upright(odd)
         assert np.isclose(np.linalg.norm(found.up), 1) and np.isfinite(found.floor) and found.weak
+
+
+@pytest.mark.parametrize(("axes", "wanted"), [(None, (0, -1, 0)), ("blender", (0, 0, 1))])
+def test_upright_stands_the_floor_at_zero_and_reports_its_matrix(tmp_path, axes, wanted):
+    tilted = edit.translate(edit.rotate(captures.yard(), (130, 20, 0)), (5, 6, 7))
+    report = splatpack.convert(tilted, tmp_path / "a.ply", edits=Edits(upright=True, axes=axes))
+    stood = splatpack.read(tmp_path / "a.ply")
+    np.testing.assert_allclose(stood.positions @ wanted, captures.yard().positions @ UP, atol=0.03)
+    typed = [float(word) for word in report.notes[0].split("--matrix ")[1].rstrip(".").split(",")]
+    for matrix in np.reshape(typed, (3, 4)), np.reshape(report.matrix, (4, 4)):
+        np.testing.assert_allclose(edit.transform(tilted, matrix).positions, stood.positions, atol=1e-4)
+    assert not report.upright["weak"] and not any("weak" in note for note in report.notes)
+
+
+def test_weak_evidence_is_reported(tmp_path):
+    report = splatpack.convert(ball(), tmp_path / "a.ply", edits=Edits(upright=True))
+    assert report.upright["weak"] and any("weak" in note for note in report.notes)
+
+
+def test_stats_give_up_and_a_box_that_holds_98_percent():
+    scene = edit.change_axes(captures.yard(), "blender").replace(meta=Metadata(origin=(1e5, 0, 0)))
+    scene.positions[::100] *= 1000
+    stats = splatpack.info(scene, stats=True).stats
+    assert degrees_between(stats.up, (0, 0, 1)) < 0.5 and abs(stats.floor - 1e5 * stats.up[0]) < 0.03
+    assert 0.98 <= len(edit.crop_box(scene, *stats.core_bounds)) / len(scene) < 0.985
+    assert "+z" in stats.text()

@@ -189,3 +189,30 @@ def test_a_folder_never_gives_its_test_cameras(tmp_path):
     save_cameras(tmp_path / "test-cameras.json", CAMERAS)
     with pytest.raises(FormatError, match="holds no cameras"):
         load_cameras(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("number", "model", "values", "distorted"),
+    [
+        (12, "SIMPLE_DIVISION", [50, 33.5, 22, 0.1], True),
+        (13, "DIVISION", [50, 50, 33.5, 22, 0], False),
+        (14, "SIMPLE_FISHEYE", [50, 33.5, 22], True),
+        (15, "FISHEYE", [50, 50, 33.5, 22], True),
+        (16, "EUCM", [50, 50, 33.5, 22, 0, 1], False),
+        (17, "EQUIRECTANGULAR", [64, 48], None),
+    ],
+)
+def test_the_camera_models_of_colmap_4(tmp_path, number, model, values, distorted):
+    write_binary_model(tmp_path)
+    (tmp_path / "cameras.bin").write_bytes(
+        struct.pack(f"<QiiQQ{len(values)}d", 1, 7, number, 64, 48, *values)
+    )
+    (tmp_path / "cameras.txt").write_text(f"7 {model} 64 48 {' '.join(map(str, values))}\n")
+    (tmp_path / "images.txt").write_text("1 1 0 0 0 0 0 0 7 a.png\n")
+    for name in "images.bin", "images.txt":
+        if distorted is None:
+            with pytest.raises(FormatError, match="panorama"):
+                load_cameras(tmp_path / name)
+        else:
+            camera = load_cameras(tmp_path / name)[0]
+            assert (camera.fx, camera.fy, camera.shift, camera.distorted) == (50, 50, (1.5, -2), distorted)

@@ -17,6 +17,7 @@ from splatpack.errors import FormatError, OptionError
 from splatpack.formats.registry import PLY, folder_index, split_ending, write_source
 from splatpack.jobs.compare import picked_evenly
 from splatpack.jobs.photos import Photo, colmap_poses, load_dataset, match_photos
+from splatpack.jobs.poses import placed_cameras
 from splatpack.jobs.scenes import Scene, as_source, as_sources, locate
 from splatpack.jobs.trainers import SEED_CLOUDS, find_cameras, training_root
 from splatpack.render.camera import Camera
@@ -113,7 +114,7 @@ def find_scenes(
             scene = _with_dataset(scene, Path(folder), _dataset_of(scene, Path(folder), common), width)
         elif width is not None:
             scene = replace(scene, cameras=[camera.resized(width) for camera in test])
-        scene = _held_out(scene)
+        scene = _held_out(_in_frame(scene))
         found.append(
             replace(
                 scene, cameras=picked_evenly(scene.cameras, views), photos=picked_evenly(scene.photos, views)
@@ -210,6 +211,20 @@ def _with_photos(scene: BenchScene, folder: Path, width: int | None) -> BenchSce
             f"{scene.name}: {missing} of {len(scene.cameras)} cameras have no photo, and are left out.",
         )
     return replace(scene, cameras=[photo.camera for photo in photos], photos=photos, notes=notes)
+
+
+def _in_frame(scene: BenchScene) -> BenchScene:
+    """With every camera checked against the scene, and moved into its frame if need be."""
+    with as_sources([scene.scene], scene.read_options) as (source,):
+        tests, moved = placed_cameras(scene.cameras, source)
+        training, also_moved = placed_cameras(scene.training_cameras, source, guiding=True)
+    return replace(
+        scene,
+        cameras=list(tests),
+        training_cameras=list(training),
+        photos=[replace(photo, camera=camera) for photo, camera in zip(scene.photos, tests, strict=False)],
+        notes=(*scene.notes, *(f"{scene.name}: {note}" for note in dict.fromkeys(moved + also_moved))),
+    )
 
 
 def _held_out(scene: BenchScene) -> BenchScene:

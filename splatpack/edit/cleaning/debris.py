@@ -1,0 +1,132 @@
+"""The splats that `--clean` removes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from splatpack.edit.cleaning.body import (
+    Neighbourhood,
+    connected_parts,
+    in_structures,
+    on_shells,
+    part_means,
+    real_parts,
+)
+from splatpack.edit.cleaning.survey import Cells, Gauge, Kind, Needles, survey
+from splatpack.edit.sampling import sample_splats
+from splatpack.scene import Splats
+from splatpack.source import MemorySource, Source
+
+KINDS = ("clusters", "needles", "haze")
+
+_LEAST_SPLATS = 500
+"""A smaller scene has too little body to judge anything by."""
+
+# Distances from the body at which things are in free space, in splat sizes. They are the widest that still
+# found 90% of the floaters planted 15 sizes from an indoor object, a tree and a drone survey.
+_CLUSTER_GAP = 12.0
+_HAZE_GAP = 9.0
+_TIP_GAP = 6.0
+_FAINT_SHARE = 0.7
+_HOPS = 3
+"""What is near the body joins it, and shelters what is near itself in turn, this many times."""
+_STATIONS = (-2, -1, 0, 1, 2)
+"""The places along a needle that stand for it, in standard deviations."""
+
+
+def clean(scene: Splats) -> Splats:
+    """The scene less its detached clusters, needles and haze. Sky, wires, fences and other objects stay."""
+    keep = np.ones(len(scene), bool)
+    for rows in find_debris(MemorySource(scene)).values():
+        keep[rows] = False
+    return scene[keep]
+
+
+def find_debris(source: Source) -> dict[str, np.ndarray]:
+    """For each of `KINDS`, the sorted row numbers that `clean` removes. Splats with NaN are left alone."""
+    nothing = dict.fromkeys(KINDS, np.empty(0, np.int64))
+    sample = sample_splats(source)
+    if len(sample) < _LEAST_SPLATS:
+        return nothing
+    gauge, cells, needles = survey(source, Gauge.of(sample, source.header.count))
+    is_mist, background = cells.kinds == Kind.MIST, gauge.is_background(cells.centres, cells.sizes)
+    if cells.counts[~is_mist].sum() < len(sample) / 4:
+        return nothing
+    structural = in_structures(needles)
+    parts, in_body = _find_body(cells, background, _stations(needles)[structural].reshape(-1, 3))
+    solid = in_body & (cells.kinds != Kind.FAINT)
+    body = Neighbourhood(cells.centres[solid], cells.sizes[solid])
+    doomed = ~in_body & ~is_mist
+    doomed[_haze(cells, np.flatnonzero(is_mist & ~background), in_body, body)] = True
+
+    rows, points, places = _splats_in(source, gauge, cells.keys, doomed)
+    is_haze = is_mist[places]
+    detached = rows[~is_haze][~on_shells(points[~is_haze], parts[places[~is_haze]])]
+    stray = _stray_needles(needles, body) & ~structural
+    stray &= ~gauge.is_background(needles.centres, np.linalg.norm(needles.arms, axis=1))
+    return dict(zip(KINDS, (detached, needles.rows[stray], rows[is_haze]), strict=True))
+
+
+def _stations(needles: Needles) -> np.ndarray:
+    """(needles, stations, 3)."""
+    return needles.centres[:, None] + needles.arms[:, None] * np.c_[[*_STATIONS]]
+
+
+def _find_body(cells: Cells, background: np.ndarray, wires: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's part, and whether that is real or near one that is. Mist is in no part, and joins none."""
+    mine = np.flatnonzero(cells.kinds != Kind.MIST)
+    centres, sizes, counts = cells.centres[mine], cells.sizes[mine], cells.counts[mine]
+    parts = connected_parts(centres, sizes)
+    real = real_parts(parts, counts, centres, sizes, background[mine])
+    widths = np.where(cells.kinds[mine] == Kind.SLIVER, 1, sizes)
+    usual_sizes = np.exp(part_means(parts, counts, np.log(widths)))
+    real[parts[Neighbourhood(wires, np.ones(len(wires))).holds(centres, _TIP_GAP)]] = True
+    # A faint cloud may be smoke or a veil, and stay, but it holds up nothing solid.
+    faint = cells.kinds[mine] == Kind.FAINT
+    is_faint = part_means(parts, counts, faint) > _FAINT_SHARE
+    added = real[parts]
+    for _ in range(_HOPS):
+        loose = np.flatnonzero(~real[parts])
+        near = np.zeros(len(loose), bool)
+        for holders, held in (added & ~faint, slice(None)), (added & faint, is_faint[parts[loose]]):
+            around = Neighbourhood(centres[holders], sizes[holders])
+            near[held] |= around.holds(centres[loose[held]], _CLUSTER_GAP, usual_sizes[parts[loose[held]]])
+        added = np.isin(parts, parts[loose[near]])
+        real[parts[added]] = True
+    every_part, in_body = np.zeros(len(cells.keys), int), np.zeros(len(cells.keys), bool)
+    every_part[mine], in_body[mine] = parts, real[parts]
+    return every_part, in_body
+
+
+def _haze(cells: Cells, mist: np.ndarray, in_body: np.ndarray, body: Neighbourhood) -> np.ndarray:
+    """The cells among `mist` that touch neither the body nor, by a few hops, the faint things around it."""
+    haze = mist[~body.holds(cells.centres[mist], _HAZE_GAP)]
+    added = np.union1d(np.flatnonzero(in_body & (cells.kinds == Kind.FAINT)), np.setdiff1d(mist, haze))
+    for _ in range(_HOPS):
+        near = Neighbourhood(cells.centres[added], np.ones(len(added))).holds(cells.centres[haze], _HAZE_GAP)
+        added, haze = haze[near], haze[~near]
+    return haze
+
+
+def _stray_needles(needles: Needles, body: Neighbourhood) -> np.ndarray:
+    """Whether some of each needle is in free space."""
+    held = body.holds(_stations(needles).reshape(-1, 3), _TIP_GAP)
+    return held.reshape(-1, len(_STATIONS)).sum(1) < len(_STATIONS)
+
+
+def _splats_in(source: Source, gauge: Gauge, keys: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
+    """The rows of the splats in the chosen cells, their points, and the numbers of their cells."""
+    numbers = np.flatnonzero(chosen)
+    wanted = np.append(keys[numbers], np.iinfo(np.int64).max)
+
+    def pick(block: Splats) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+        found = gauge.measure(block)
+        places = np.searchsorted(wanted, found.keys)
+        mine = (wanted[places] == found.keys) & (places < len(numbers))
+        return len(block), found.rows[mine], found.points[mine], numbers[places[mine]]
+
+    picked, start = [], 0
+    for length, rows, points, places in source.tracked_map("Cleaning", pick):
+        picked.append((start + rows, points, places))
+        start += length
+    return [np.concatenate(column) for column in zip(*picked, strict=True)]
