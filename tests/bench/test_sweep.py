@@ -13,6 +13,7 @@ import pytest
 
 import splatpack
 from splatpack.bench import Row
+from splatpack.bench import sweep as sweep_module
 from splatpack.bench.output.folder import SweepFolder
 from splatpack.cli.main import run
 from splatpack.codec import Codec, Stage, register_stage, registry
@@ -245,7 +246,7 @@ def test_default_qualities_grow_until_there_is_a_bd_rate(ply, tmp_path, monkeypa
         row = Row(scene="cube", codec=trial.codec, setting=trial.setting, size=int(100 * psnr), psnr=psnr)
         return row, None
 
-    monkeypatch.setattr("splatpack.bench.sweep.measure", measure)
+    monkeypatch.setattr(sweep_module, "measure", measure)
     monkeypatch.setattr(SweepFolder, "publish", lambda *_: None)
     options = {"only": ["spk-adaptive", "splat"], "anchor": "splat", "cameras": CAMERAS}
     report = splatpack.bench(ply, tmp_path, **options)
