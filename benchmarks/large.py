@@ -18,7 +18,7 @@ from benchmarks._timing import best_timing
 from benchmarks.harness import DATA, HUGE, LARGE, PLUSH, Bench, Figure, row
 from splatpack.engine.job import Job
 from splatpack.engine.partition import partition
-from splatpack.optimize.rate import regions as adaptive_regions
+from splatpack.optimize.tuning import TUNING
 from splatpack.render.metrics import psnr_from_mse
 from splatpack.runtime.report import format_size
 from splatpack.scene import SH_C0
@@ -93,7 +93,7 @@ def borders(bench):
     """How much more the pixels on borders lose than the others do, when a scene is cut into regions."""
     size, cameras = bench.count // 6, splatpack.load_cameras(bench.shared(TEST_CAMERAS))
     splatpack.compress(bench.splats, bench.folder / "whole.spk")
-    with patch.object(adaptive_regions, "REGION_SPLATS", size):
+    with patch.dict(vars(TUNING), region_splats=size):
         splatpack.compress(bench.splats, bench.folder / "cut.spk")
     scenes = [splatpack.read(bench.folder / name) for name in ("whole.spk", "cut.spk")]
     source, marked, *decoded = map(splatpack.Renderer, [bench.splats, _marked(bench.splats, size), *scenes])

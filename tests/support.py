@@ -12,6 +12,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from splatpack.cli.main import run
+from splatpack.optimize.tuning import TUNING
 from splatpack.render.renderer import Renderer
 from splatpack.scene import SH_COEFFICIENTS, Splats
 
@@ -24,6 +25,16 @@ def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"needs {name} under $SPLATPACK_SHARED")
     return SHARED / name
+
+
+FEW_VIEWS = {"likely_views": 20, "held_out_views": 12}
+
+
+def tune(monkeypatch, **values):
+    """Change constants of the frozen `TUNING` for one test."""
+    for name, value in values.items():
+        assert name in vars(TUNING)
+        monkeypatch.setitem(vars(TUNING), name, value)
 
 
 def random_splats(count, sh_degree=3, seed=0):

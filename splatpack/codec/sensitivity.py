@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ class Sensitivity:
     settled: bool = False
     """True once opacity and colour have been fitted to the geometry as it decodes. An encoder must then
     decode the geometry as it did before, and must not adjust them to make up for its errors."""
+    keep_all: bool = False
+    """True if an encoder must keep every splat, whatever it is worth."""
 
     @property
     def colour(self) -> np.ndarray:
@@ -54,8 +56,14 @@ class Sensitivity:
         """(n, 3): F for a move, in scene units, along each of the splat's own axes."""
         return self.rows[:, SHIFT : SHIFT + 3]
 
+    def scaled(self, factors: np.ndarray) -> Sensitivity:
+        """With each splat's errors costing so many times more."""
+        return replace(
+            self, rows=np.minimum(self.rows * factors[:, None], np.float32(1e30), dtype=np.float32)
+        )
+
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, rows: Any) -> Sensitivity:
-        return Sensitivity(self.rows[rows], self.directions[rows], self.settled)
+        return replace(self, rows=self.rows[rows], directions=self.directions[rows])

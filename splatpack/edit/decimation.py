@@ -14,7 +14,7 @@ import numpy as np
 
 from splatpack.edit import pairing
 from splatpack.edit.filters import usable_rows
-from splatpack.edit.mixture import amplitudes, log_widths, merge_groups, typical_width
+from splatpack.edit.mixture import amplitudes, log_widths, merge_groups, pixel_areas, typical_width
 from splatpack.errors import OptionError
 from splatpack.kernels.checks import as_array, check_weights
 from splatpack.kernels.morton import MortonGrid, morton_order
@@ -27,6 +27,8 @@ from splatpack.scene import Splats
 
 _OFFERS = 0.35
 """The share of the clusters that offer to merge in a round. About half of them find their partner free."""
+_WORTH_A_ROUND = 0.04
+"""Once a round merges no more than this share of the clusters, the next would gain too little."""
 _GRAIN = 1 << 13
 _NEIGHBOURHOOD = 64
 _FAR = 32.0
@@ -36,7 +38,7 @@ _FAR = 32.0
 def decimate(scene: Splats, count: int, weights: np.ndarray | None = None) -> Splats:
     """The scene merged down to exactly `count` splats, or all of it if it has no more.
 
-    `weights` (n,) say how much an error in each splat shows, on any scale: see `optimize.visibility`.
+    `weights` (n,) say how much an error in each splat shows, on any scale.
     Splats with NaN are dropped first. Those that are not merged keep every bit, and all keep their order.
     """
     if not isinstance(count, int | np.integer) or count < min(1, len(scene)):
@@ -89,11 +91,21 @@ class MergeOrder:
 
 
 def order_merges(
-    scene: Splats, weights: np.ndarray | None, width: float, least: int = 1, cells: np.ndarray | None = None
+    scene: Splats,
+    weights: np.ndarray | None,
+    width: float,
+    least: int = 1,
+    cells: np.ndarray | None = None,
+    *,
+    widths: np.ndarray | None = None,
+    contrasts: np.ndarray | None = None,
+    most_cost: float = np.inf,
 ) -> MergeOrder:
     """The merges down to `least` splats or fewer, for a scene without NaN. `weights` average about 1.
 
     `cells` (n,) are small whole numbers. Splats merge within a cell only, so at least one is left in each.
+    `widths` are the scene's `local_widths`. `contrasts` are the squared colour differences between each splat
+    and what lies behind it, which are otherwise guessed. With `most_cost`, only cheaper merges are made.
     """
     pairs, costs, count = [np.empty((0, 2), np.int64)], [np.empty(0, np.float32)], len(scene)
     cells = np.zeros(count, np.uint64) if cells is None else as_array(cells, np.uint64, "cells")
@@ -102,13 +114,15 @@ def order_merges(
         raise OptionError(f"cells must be {count:,} whole numbers from 0 to a million")
     least = max(least, int(np.count_nonzero(np.bincount(cells.view(np.int64)))))
     if count > least:
-        rows, clusters = _clusters(scene, amplitudes(weights, count), width)
+        rows, clusters = _clusters(scene, amplitudes(weights, count), width, widths, contrasts)
         clusters[:count, pairing.CELL] = cells[rows]
         grid, shifts = MortonGrid.fit(clusters[:count, :3]), np.random.default_rng(0)
     while count > least:
-        offers, partners, offer_costs, alive = _merge_round(clusters, count)
+        offers, partners, offer_costs, alive = _merge_round(clusters, count, most_cost)
         pairs.append(np.stack([rows[offers], rows[partners]], 1))
         costs.append(offer_costs)
+        if most_cost < np.inf and len(offers) <= _WORTH_A_ROUND * count:
+            break
         x, y, z = (grid.corner - shifts.random(3) * grid.size / 2).tolist()
         centres = np.empty((count, 3), np.float32)
         copy_columns(clusters[:count, :3], centres)
@@ -142,27 +156,33 @@ def share_merges(costs: Sequence[np.ndarray], total: int) -> np.ndarray:
     return cheaper + np.diff(shared.astype(np.int64), prepend=0)
 
 
-def _clusters(scene: Splats, seen: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
+def _clusters(
+    scene: Splats, seen: np.ndarray, width: float, widths: np.ndarray | None, contrasts: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows in Morton order, and a cluster for each, followed by padding."""
     rows, count = morton_order(scene.positions), len(scene)
     centre = scene.positions[rows[count // 2]].astype(np.float64)
     clusters = aligned_zeros((count + pairing.PADDING, LANES))
+    units = centre, width, pixel_areas(widths, width, count)
     split_rows(
-        lambda a, b: pairing.describe(*scene.arrays[:5], seen, rows[a:b], centre, width, clusters[a:b]),
+        lambda a, b: pairing.describe(*scene.arrays[:5], seen, rows[a:b], *units, clusters[a:b]),
         count,
         _GRAIN,
     )
-    split_rows(lambda a, b: pairing.add_contrast(clusters, count, a, b), count, _GRAIN)
+    if contrasts is None:
+        split_rows(lambda a, b: pairing.add_contrast(clusters, count, a, b), count, _GRAIN)
+    else:
+        clusters[:count, pairing.CONTRAST] = contrasts[rows]
     clusters[count:] = clusters[0]
     return rows, clusters
 
 
-def _merge_round(clusters: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+def _merge_round(clusters: np.ndarray, count: int, most_cost: float) -> tuple[np.ndarray, ...]:
     """The clusters that took a partner, those partners, the costs, and the clusters that are left."""
     costs, steps = np.empty(count + LANES, np.float32), np.empty(count + LANES, np.int32)
     split_rows(lambda a, b: pairing.find_partners(clusters, count, a, b, costs, steps), count, _GRAIN)
     sample = np.sort(costs[: count : 1 + count // 4096])
-    price = min(sample[int(len(sample) * _OFFERS)], np.finfo(np.float32).max)
+    price = min(float(sample[int(len(sample) * _OFFERS)]), most_cost, float(np.finfo(np.float32).max))
     offers = np.flatnonzero(costs[:count] <= price)
     offers = offers[radix_argsort(costs[offers].view(np.uint32).astype(np.uint64))]
     alive = np.ones(count, bool)

@@ -28,6 +28,7 @@ _MAX_ALPHA = 0.999
 # Mass beyond full opacity widens a splat, but only a little: most of it was hidden inside the group.
 _WIDENING, _MAX_EXCESS = 0.15, 4.0
 _LOG_RANGE = 30.0
+_RUN = 64
 
 
 def log_widths(scene: Splats) -> np.ndarray:
@@ -43,9 +44,28 @@ def typical_width(scene: Splats) -> float:
     return math.exp(np.median(widths.clip(-60, 60))) if len(widths) else 1.0
 
 
-def footprints(scene: Splats, width: float) -> np.ndarray:
+def local_widths(scene: Splats) -> np.ndarray:
+    """The median width of each splat's neighbours, for rows in Morton order. It says how close it is seen."""
+    logs = log_widths(scene)
+    runs = np.resize(np.append(logs, logs[::-1][:_RUN]), (-(-len(logs) // _RUN), _RUN))
+    return np.exp(np.partition(runs, _RUN // 2)[:, _RUN // 2].clip(-60, 60), dtype=float).repeat(_RUN)[
+        : len(logs)
+    ]
+
+
+def pixel_areas(widths: np.ndarray | None, width: float, count: int) -> np.ndarray:
+    """What a pixel covers at each splat, beside a typical one. No part is seen from farther than that."""
+    return (
+        np.ones(count, np.float32)
+        if widths is None
+        else np.square(widths / width).clip(1e-12, 1).astype(np.float32)
+    )
+
+
+def footprints(scene: Splats, width: float, widths: np.ndarray | None = None) -> np.ndarray:
     """Each splat's alpha² × area: in proportion, the sum of its squared blend weights if nothing hid it."""
-    a, b, c = np.exp(2 * (scene.log_scales - np.float32(math.log(width))).clip(-12, 12)).T + PIXEL_VARIANCE
+    variances = np.exp(2 * (scene.log_scales - np.float32(math.log(width))).clip(-16, 12)).T
+    a, b, c = variances + PIXEL_VARIANCE * pixel_areas(widths, width, len(scene))
     return np.maximum(sigmoid(scene.opacities), 1 / 255) ** 2 * np.sqrt(a * b + (a + b) * c)
 
 
@@ -59,13 +79,18 @@ def amplitudes(weights: np.ndarray | None, count: int) -> np.ndarray:
 
 
 def merge_groups(
-    scene: Splats, groups: np.ndarray, weights: np.ndarray | None = None, width: float | None = None
+    scene: Splats,
+    groups: np.ndarray,
+    weights: np.ndarray | None = None,
+    width: float | None = None,
+    widths: np.ndarray | None = None,
 ) -> Splats:
     """One splat for each distinct number in `groups` (n,), in ascending order. No value may be NaN.
 
     `weights` say how well each splat is seen, about 1 on average: a hidden one then does not colour or
     move its group. A splat that is alone comes back bit for bit. Extra columns are those of the member
     with the most mass. `width` is the whole scene's `typical_width`, where `scene` is a part of one.
+    `widths` are its `local_widths`, without which fine parts are taken to be seen from a typical distance.
     """
     scene, groups = scene.fuse_filter(), as_array(groups, np.int64, "groups")
     if len(groups) != len(scene) or (groups < 0).any():
@@ -78,7 +103,10 @@ def merge_groups(
     merged = Splats.empty(len(starts) - 1, scene.sh_degree, scene.meta)
     leaders = np.empty(len(merged), np.int64)
     # An antialiasing renderer dims what it widens, so its filter adds no mass.
-    settings = width, PIXEL_VARIANCE * (scene.meta.mode != "antialiased"), scene.meta.mode == "2dgs"
+    blurs = pixel_areas(widths, width, len(scene)) * np.float32(
+        PIXEL_VARIANCE * (scene.meta.mode != "antialiased")
+    )
+    settings = width, blurs, scene.meta.mode == "2dgs"
 
     def merge(first: int, last: int) -> None:
         rows, edges = members[starts[first] : starts[last]], starts[first : last + 1] - starts[first]
@@ -145,7 +173,7 @@ def _shape(moments: np.ndarray, flat: bool) -> tuple[tuple[float, float, float],
 @kernel
 def _match_moments(
     positions: np.ndarray, log_scales: np.ndarray, rotations: np.ndarray, opacities: np.ndarray,
-    seen: np.ndarray, rows: np.ndarray, edges: np.ndarray, width: float, blur: float, flat: bool,
+    seen: np.ndarray, rows: np.ndarray, edges: np.ndarray, width: float, blurs: np.ndarray, flat: bool,
     new_positions: np.ndarray, new_log_scales: np.ndarray, new_rotations: np.ndarray,
     new_opacities: np.ndarray, shares: np.ndarray, leaders: np.ndarray,
 ) -> None:  # fmt: skip
@@ -165,6 +193,7 @@ def _match_moments(
         for k in range(9):
             sums[k] = 0
         total = shown = shown_twice = most = 0.0
+        blur = np.float64(blurs[anchor])
         for n in range(first, stop):
             i = rows[n]
             a, b = variance(log_scales[i, 0], width), variance(log_scales[i, 1], width)

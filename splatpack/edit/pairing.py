@@ -59,7 +59,7 @@ _TABLE_SIZE = 2 * LANES * LANES
 @kernel
 def describe(
     positions: Any, log_scales: Any, rotations: Any, opacities: Any, sh_dc: Any, seen: Any, rows: Any,
-    centre: Any, width: float, clusters: Any,
+    centre: Any, width: float, pixels: Any, clusters: Any,
 ) -> None:  # fmt: skip
     """Make a cluster of each splat in `rows`. CELL holds its alpha, for `add_contrast`."""
     for n in range(len(rows)):
@@ -67,7 +67,7 @@ def describe(
         a = min(variance(log_scales[i, 0], width), _LARGEST_VARIANCE)
         b = min(variance(log_scales[i, 1], width), _LARGEST_VARIANCE)
         c = min(variance(log_scales[i, 2], width), _LARGEST_VARIANCE)
-        blur = _BLUR + _FATTENING * (a + b + c)
+        blur = _BLUR * pixels[i] + _FATTENING * (a + b + c)
         area, alpha = mean_area(a + blur, b + blur, c + blur), max(alpha_of(opacities[i]), 1e-6)
         for k, value in enumerate(covariance(rotations, i, a + blur, b + blur, c + blur)):
             clusters[n, COVARIANCE + k] = value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,12 +22,16 @@ from splatpack.runtime.locations import Location, file_name
 from splatpack.runtime.outputs import Output
 from splatpack.source import Source
 
+_WORKING_SHARE = 0.7
+"""Of a time limit. The rest is for the encoding that is under way, and for writing."""
+
 
 def compress_input(
     scene: Input, location: Location, format: str | None, force: bool, settings: CompressSettings
 ) -> CompressReport:
     """Compress an open input. All that can be refused from the settings alone is refused first."""
     started = time.perf_counter()
+    deadline = time.time() + _WORKING_SHARE * (settings.time_limit or math.inf)
     chosen = output_format(location, format)
     _check_format(file_name(location), chosen, settings)
     with (
@@ -36,6 +41,7 @@ def compress_input(
         settings = replace(settings, cameras=cameras)
         # A custom codec is the caller's own code, which may have changed since a step was saved.
         key = None if "codec" in settings.options else resume_key(scene, output, chosen, settings)
+        settings = replace(settings, deadline=deadline)
         with Job(source, key, long=settings.refine, reopen=scene.reopener()) as job:
             if chosen.presets and (settings.preset == "adaptive" or settings.lod):
                 view = job.once("Framing", partial(view_to_record, source, settings.cameras))

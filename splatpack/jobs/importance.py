@@ -22,5 +22,4 @@ def importance(
     poses, notes = placed_cameras(as_cameras(cameras) if cameras else (), scene, guiding=True)
     for text in notes:
         note(text)
-    sampling = {"seed": seed} if views is None else {"seed": seed, "views": views}
-    return measure.importance(scene, poses or None, **sampling)
+    return measure.importance(scene, poses or None, views, seed)

@@ -79,11 +79,15 @@ class ConvertReport(Report):
 class CompressReport(ConvertReport):
     preset: str = ""
     psnr: float | None = None
-    """In dB against the source, on views that the encoder did not optimise for. None if not measured."""
+    """In dB against the source: the typical part, on held-out views. None if not measured."""
     worst_psnr: float | None = None
-    """The worst of those views."""
+    """The weakest part that those views found."""
+    worst_view: dict[str, list[float]] | None = None
+    """Where that is: the `eye` and `target` for `render`, `view` or `compare`."""
     target_met: bool = True
-    """False if the quality asked for is out of reach; a note then says why."""
+    """False if the quality asked for was not reached; a note then says why."""
+    limited_by: str | None = None
+    """What decided the result: "quality", "size", "max_splats" or "time_limit"."""
 
     def facts(self) -> list[tuple[str, str]]:
         if self.psnr is None:
@@ -91,7 +95,14 @@ class CompressReport(ConvertReport):
         elif math.isinf(self.psnr):
             quality = "identical to the source"
         else:
-            worst = "" if self.worst_psnr is None else f", {self.worst_psnr:.1f} dB in the worst"
-            quality = f"{self.psnr:.1f} dB PSNR on held-out views{worst}"
+            quality = f"{self.psnr:.1f} dB PSNR on held-out views"
         missed = "" if self.target_met else "; the target was NOT met"
-        return [*super().facts(), ("preset", self.preset), ("quality", quality + missed)]
+        facts = [*super().facts(), ("preset", self.preset), ("quality", quality + missed)]
+        if self.worst_view and self.worst_psnr is not None and math.isfinite(self.worst_psnr):
+            flags = " ".join(
+                f"--{name}={','.join(map(str, point))}" for name, point in self.worst_view.items()
+            )
+            facts.append(("weakest part", f"{self.worst_psnr:.1f} dB, at {flags}"))
+        if self.limited_by not in (None, "quality"):
+            facts.append(("limited by", f"--{self.limited_by}".replace("_", "-")))
+        return facts

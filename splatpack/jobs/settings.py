@@ -36,6 +36,8 @@ class CompressSettings:
     max_splats: int | None = None
     time_limit: float | None = None
     """In seconds."""
+    deadline: float = math.inf
+    """When `time_limit` runs out, as `time.time` tells it."""
     strict: bool = False
     cameras: tuple[Camera, ...] | None = None
     weights: np.ndarray | None = None

@@ -16,18 +16,21 @@ import numpy as np
 from splatpack.engine.job import Job
 from splatpack.errors import LimitError
 from splatpack.formats.spk.writer import spk_size, write_spk
-from splatpack.jobs.adaptive import Encoding, choose_encoding, graded_report, recorded, target_of
+from splatpack.jobs.adaptive import graded_report, recorded, request_of
 from splatpack.jobs.reports import CompressReport
 from splatpack.jobs.settings import CompressSettings
-from splatpack.lod.level import district_views, encode_level, fitted_level
+from splatpack.lod.level import encode_level, fitted_level
 from splatpack.lod.nodes import StoredBlock, TreeFile, store_block
 from splatpack.lod.octree import TOP_SHARE, plan_levels, split_cells
 from splatpack.lod.tree import Level, build_levels, count_of, store_leaves
 from splatpack.optimize.encoders.base import Measured, Payloads
-from splatpack.optimize.encoders.spk import SpkEncoder, start, worth_keeping
+from splatpack.optimize.encoders.spk import SpkEncoder, start
+from splatpack.optimize.error_model import worth_keeping
 from splatpack.optimize.importance.visibility import visibility
-from splatpack.optimize.rate.regions import Studied, memory_of
-from splatpack.optimize.rate.search import Target, Trial
+from splatpack.optimize.rate.control import Encoding
+from splatpack.optimize.rate.regions import EncodedRegion, memory_of
+from splatpack.optimize.rate.search import Target
+from splatpack.optimize.rate.solve import solve
 from splatpack.runtime.outputs import Output
 from splatpack.source import Source
 
@@ -52,7 +55,7 @@ class LeafEncoder(SpkEncoder):
     """Each block is a cell of the tree."""
 
     def block_rows(self, region: Measured, price: float) -> list[np.ndarray]:
-        rows = worth_keeping(region, price)
+        rows = worth_keeping(region.sensitivity, price)
         return [rows[cell] for cell in split_cells(region.splats.positions.take(rows, axis=0))]
 
     def size(self, payloads: Payloads) -> int:
@@ -64,17 +67,17 @@ class LeafEncoder(SpkEncoder):
 def compress_adaptive_tree(
     source: Source, output: Output, job: Job, settings: CompressSettings
 ) -> CompressReport:
-    target = target_of(settings)
+    target = Target(size=settings.size)
     flat, losses = start(source, settings.sh_degree, recorded(settings), **settings.options)
     unfitted = LeafEncoder(flat.header)
-    best = choose_encoding(source, job, unfitted, losses.sh_degree, settings, _leaf_target(target))
-    encoder = best.result.encoder
+    best = solve(source, job, unfitted, replace(request_of(settings, losses), size=_leaf_target(target).size))
+    encoder = best.encoding.encoder
     assert isinstance(encoder, LeafEncoder) and encoder.stage is not None
 
-    leaves, leaf_blocks = _leaves(job, encoder, best)
+    leaves, leaf_blocks = _leaves(job, encoder, best.encoding)
     if target.size and best.grade and best.grade.psnr < math.inf and not leaves:
         raise LimitError(f"{output.name}: {target.size:,} bytes are too few to hold any of the scene")
-    leaf_size = job.once("Sizing", partial(encoder.size, best.result.payloads))
+    leaf_size = job.once("Sizing", partial(encoder.size, best.encoding.payloads))
     budgets = _budgets(leaf_size, spk_size(*encoder.head, [], []), target.size)
     counts = [round(budget / _BYTES_PER_SPLAT) for budget in budgets[:-1]]
     counts += [max(1, round((budget - _BLOCK_BYTES) / _BYTES_PER_ROOT_SPLAT)) for budget in budgets[-1:]]
@@ -83,18 +86,17 @@ def compress_adaptive_tree(
     if preview < len(levels) and count_of(levels[preview]) >= _FEWEST_TO_FIT:
         steps = _REFINING_STEPS if settings.refine else _FITTING_STEPS
         levels[preview] = fitted_level(job, levels[preview], levels[preview - 1], settings.cameras, steps)
-    views = district_views(job, best.result.regions) if len(levels) > 1 else {}
-    blocks, price = [leaf_blocks], best.price
+    blocks, price = [leaf_blocks], 1.0
     for level, finer, budget in zip(levels[1:], levels, budgets, strict=False):
         price *= (count_of(finer) / count_of(level)) ** 1.5
-        trial = encode_level(job, encoder.stage, level, views, max(budget, _LEAST_LEVEL_BYTES), price)
+        trial = encode_level(job, encoder.stage, level, max(budget, _LEAST_LEVEL_BYTES), price)
         blocks, price = [*blocks, trial.result], trial.price
 
     file = TreeFile(job.store, levels, blocks)
     if target.size and (size := spk_size(*encoder.head, file.blocks(), file.tree)) > target.size:
         raise LimitError(f"{output.name}: cannot be made smaller than {size:,} bytes")
     written = write_spk(output, *encoder.head, file.blocks(), file.tree)
-    return graded_report(CompressReport.of(written), best.grade, target, losses)
+    return graded_report(written, best, settings, losses)
 
 
 def _leaf_target(target: Target) -> Target:
@@ -117,15 +119,15 @@ def _budgets(leaf_size: int, head_size: int, limit: int | None) -> list[int]:
     return [int(count * price) for count in counts if price > 0]
 
 
-def _leaves(job: Job, encoder: LeafEncoder, best: Trial[Encoding]) -> tuple[Level, list[StoredBlock]]:
-    encoding = best.result
-    task = partial(_cut_region, encoder, best.price, job.unique_name("leaf"))
-    leaves = list(chain(*job.map("Cutting cells", task, encoding.regions, memory_of(encoding.regions))))
+def _leaves(job: Job, encoder: LeafEncoder, encoding: Encoding) -> tuple[Level, list[StoredBlock]]:
+    task = partial(_cut_region, encoder, job.unique_name("leaf"))
+    leaves = list(chain(*job.map("Cutting cells", task, encoding.parts, memory_of(encoding.regions))))
     pairs = zip(leaves, chain.from_iterable(encoding.payloads()), strict=True)
     return leaves, [store_block(job.store, f"{leaf.name} block", block) for leaf, block in pairs]
 
 
-def _cut_region(encoder: LeafEncoder, price: float, name: str, studied: Studied) -> Level:
-    measured = studied.measured()
-    weights, cells = visibility(*measured, bool(studied.cameras)), encoder.block_rows(measured, price)
+def _cut_region(encoder: LeafEncoder, name: str, part: EncodedRegion) -> Level:
+    studied, price = part.source, part.price
+    measured = studied.at(price).measured
+    weights, cells = visibility(*measured, bool(studied.request.cameras)), encoder.block_rows(measured, price)
     return store_leaves(studied.store, name, studied.region, measured.splats, weights, cells)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby
+from itertools import chain
 
 import numpy as np
 
@@ -17,12 +16,11 @@ from splatpack.engine.store import Store
 from splatpack.lod.nodes import StoredBlock, store_block
 from splatpack.lod.tree import Level, batches, count_of, load_splats
 from splatpack.optimize.encoders.base import Measured
-from splatpack.optimize.importance.measure import sensitivity_on
+from splatpack.optimize.importance.measure import measure
 from splatpack.optimize.importance.visibility import task_memory
-from splatpack.optimize.rate.regions import Studied, memory_of
 from splatpack.optimize.rate.search import Target, Trial, search
 from splatpack.optimize.refine import fit_splats
-from splatpack.optimize.views.plan import ViewSet
+from splatpack.optimize.views.subject import Subject
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
 from splatpack.runtime.threads import parallel_map
@@ -35,29 +33,13 @@ _LEAST_DIRECTION = 60
 """Of 255. A coarse splat is large, and will be seen from directions that no view has sampled."""
 
 
-def district_views(job: Job, regions: Sequence[Studied]) -> dict[str, ViewSet]:
-    """Views of each district at full detail, by its path.
-
-    Views planned for the coarse splats themselves would stand too far back, often behind the scene's walls.
-    """
-    districts = [list(own) for _, own in groupby(regions, lambda studied: studied.district.index)]
-    views = job.map("Planning views", _plan, [own[0] for own in districts], memory_of(regions))
-    paths = [os.path.commonprefix([studied.region.path for studied in own]) for own in districts]  # noqa: RUF071
-    return dict(zip(paths, views, strict=True))
-
-
-def _plan(studied: Studied) -> ViewSet:
-    return studied.views(Renderer(studied.measured().splats, presorted=True), studied.view_count, _VIEW_SEED)
-
-
 def encode_level(
-    job: Job, stage: AdaptiveStage, level: Level, views: Mapping[str, ViewSet], budget: int, price: float
+    job: Job, stage: AdaptiveStage, level: Level, budget: int, price: float
 ) -> Trial[list[StoredBlock]]:
-    """A block for each node, searching from `price`. `views` come from `district_views`."""
+    """A block for each node, searching from `price`."""
     tasks = batches(level, lambda node: node.count)
     memory = task_memory(job.source.header, max(map(count_of, tasks)))
-    with_views = [(nodes, _views_of(nodes, views)) for nodes in tasks]
-    job.map("Measuring a level", partial(_measure, job.store), with_views, memory)
+    job.map("Measuring a level", partial(_measure, job.store), tasks, memory)
 
     def attempt(price: float) -> Trial[list[StoredBlock]]:
         encode = partial(_encode, job.store, job.unique_name("block"), stage, price)
@@ -90,22 +72,9 @@ def _rows_of(nodes: Level) -> list[np.ndarray]:
     return np.split(np.arange(count_of(nodes)), np.cumsum([node.count for node in nodes])[:-1])
 
 
-def _views_of(nodes: Level, views: Mapping[str, ViewSet]) -> ViewSet:
-    """Some of the views of the districts that these nodes reach into, made small, with the weight of all."""
-    first, last = nodes[0].path, nodes[-1].path
-    covered = [own for path, own in views.items() if first[: len(path)] <= path <= last + "2"]
-    cameras = [camera for own in covered for camera in own.cameras]
-    weights = np.concatenate([own.weights for own in covered])
-    wanted = min(max(count_of(nodes) // _SPLATS_PER_VIEW, _FEWEST_VIEWS), 2 * len(covered[0].cameras))
-    chosen = np.random.default_rng(0).permutation(len(cameras))[:wanted]
-    small = [cameras[n].resized(min(cameras[n].width, _PICTURE_WIDTH)) for n in chosen]
-    return ViewSet(small, (weights[chosen] * len(cameras) / len(chosen)).tolist(), len(small))
-
-
-def _measure(store: Store, task: tuple[Level, ViewSet]) -> None:
-    nodes, views = task
+def _measure(store: Store, nodes: Level) -> None:
     splats = _joined(store, nodes)
-    sensitivity = sensitivity_on(Renderer(splats), views)
+    sensitivity = measure(Subject(Renderer(splats)), effort=0.25).sensitivity
     np.maximum(sensitivity.directions, _LEAST_DIRECTION, out=sensitivity.directions)
     store.put(f"{nodes[0].name} measured", Measured(splats, sensitivity))
 

@@ -5,9 +5,9 @@ import splatpack
 SHRUNK = {
     "splatpack.engine.runs._RUN_ROWS": 1,
     "splatpack.jobs.fixed._REGION_SPLATS": 1,
-    "splatpack.optimize.rate.regions.REGION_SPLATS": 1000,
-    "splatpack.optimize.rate.regions.DEFAULT_VIEWS": 16,
 }
+
+TUNED = {"region_splats": 1000, "likely_views": 16, "held_out_views": 8}
 
 JOBS = {
     "chunked": (70_000, {"preset": "chunked", "sh": "codebook:16"}),

@@ -13,7 +13,7 @@ from splatpack.render.camera import Camera
 from splatpack.render.camera_files import as_cameras
 from splatpack.render.metrics import mse
 from splatpack.render.renderer import Renderer
-from tests.support import random_splats, run_cli, shared
+from tests.support import FEW_VIEWS, random_splats, run_cli, shared, tune
 
 SCENE = splatpack.demo_scene(5000, 1)
 CAMERAS = splatpack.demo_cameras(6, (320, 240), seed=7)
@@ -21,7 +21,7 @@ CAMERAS = splatpack.demo_cameras(6, (320, 240), seed=7)
 
 @pytest.fixture
 def few_views(monkeypatch):
-    monkeypatch.setattr("splatpack.optimize.rate.regions.DEFAULT_VIEWS", 24)
+    tune(monkeypatch, **FEW_VIEWS)
 
 
 def round_trip(scene, **options):
@@ -144,8 +144,7 @@ def test_tiny_scenes_and_single_points_round_trip(count, degree, spread, few_vie
 
 
 def test_several_regions_are_as_good_as_they_say(monkeypatch, few_views):
-    monkeypatch.setattr("splatpack.optimize.rate.regions.REGION_SPLATS", 1500)
-    monkeypatch.setattr("splatpack.optimize.rate.regions._DISTRICT_REGIONS", 2)
+    tune(monkeypatch, region_splats=1500)
     report, decoded = round_trip(SCENE, quality=38)
     assert report.psnr >= 38
     assert scores(SCENE, decoded, CAMERAS)[0] > report.psnr - 1.5

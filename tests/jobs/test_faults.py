@@ -22,8 +22,10 @@ import os, resource, signal, sys
 from unittest.mock import patch
 from splatpack.cli.main import main
 from splatpack.engine.store import FolderStore
-from tests.jobs.small_regions import SHRUNK
+from tests.jobs.small_regions import SHRUNK, TUNED
+from splatpack.optimize.tuning import TUNING
 
+vars(TUNING).update(TUNED)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 fault, long_job_bytes = map(int, [sys.argv.pop(1), sys.argv.pop(1)])
 for name, value in (SHRUNK | {"splatpack.engine.job._LONG_JOB_BYTES": long_job_bytes}).items():

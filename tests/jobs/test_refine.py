@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import splatpack
-from splatpack.optimize.encoders.base import Measured
+from splatpack.optimize.merging import Merged
 from splatpack.optimize.rate import refinement as refine
 from splatpack.render import save_cameras
-from tests.support import random_splats, run_cli
+from tests.support import FEW_VIEWS, random_splats, run_cli, tune
 
 CAMERAS = splatpack.demo_cameras(12, (128, 96))
 UNSEEN = splatpack.demo_cameras(5, (128, 96), seed=7)
@@ -57,7 +57,9 @@ def test_a_lower_degree_is_distilled(scene, tmp_path):
 @pytest.mark.parametrize("target", [{"quality": 30}, {"size": 20_000}])
 def test_a_bad_fit_is_thrown_away(scene, tmp_path, monkeypatch, target):
     def spoiled(measured, *_):
-        return Measured(measured.splats.replace(sh_dc=-measured.splats.sh_dc), measured.sensitivity)
+        return Merged.unchanged(
+            measured._replace(splats=measured.splats.replace(sh_dc=-measured.splats.sh_dc))
+        )
 
     monkeypatch.setattr(refine, "thin_out", spoiled)
     plain, plain_psnr, refined, psnr = both(scene, tmp_path / "a.spk", 10, **target)
@@ -66,8 +68,8 @@ def test_a_bad_fit_is_thrown_away(scene, tmp_path, monkeypatch, target):
 
 
 def test_many_regions_give_the_same_bytes_on_any_threads(scene, tmp_path, monkeypatch):
-    monkeypatch.setattr("splatpack.optimize.rate.regions.REGION_SPLATS", 2000)
-    monkeypatch.setattr("splatpack.optimize.rate.regions.DEFAULT_VIEWS", 24)
+    tune(monkeypatch, region_splats=2000)
+    tune(monkeypatch, **FEW_VIEWS)
     splatpack.write(tmp_path / "in.ply", scene)
     save_cameras(tmp_path / "poses.json", CAMERAS)
     for threads in (1, 2):

@@ -6,9 +6,11 @@ from splatpack.codec.sensitivity import Sensitivity
 from splatpack.kernels.sh_basis import sh_basis
 from splatpack.optimize.encoders.base import Measured
 from splatpack.optimize.encoders.sh_degree import lower_degree
-from splatpack.optimize.importance.accumulate import measure
-from splatpack.optimize.importance.measure import sensitivity_on
-from splatpack.optimize.views.plan import ViewSet
+from splatpack.optimize.error_model import kept_bits
+from splatpack.optimize.importance.accumulate import Totals, view_terms
+from splatpack.optimize.importance.prior import with_prior
+from splatpack.optimize.tuning import TUNING
+from splatpack.optimize.views.subject import Subject
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
 from splatpack.scene import SH_C0
@@ -20,12 +22,26 @@ CAMERAS = [
 ]
 
 
+def totals_on(subject, cameras, floor=1.0):
+    totals = Totals(subject)
+    for camera in cameras:
+        shot = subject.shoot(camera, 1.0)
+        totals.add(view_terms(subject, shot, floor), 1 / len(cameras) / shot.frame.image.size)
+    return totals
+
+
+def sensitivity_on(scene, cameras, untried=0.0):
+    subject = Subject(Renderer(scene))
+    totals, sides = totals_on(subject, cameras), np.full(len(subject.parts.widths), untried)
+    totals.scale(1e12)
+    return with_prior(subject, totals.sums, totals.by_direction, sides)
+
+
 @pytest.fixture(scope="module")
 def measured():
     scene = random_splats(40, 0)
     scene = scene.replace(log_scales=scene.log_scales + 1.8, opacities=scene.opacities.clip(-1, 1.5))
-    rows, _ = measure(Renderer(scene), CAMERAS, [1 / 3] * 3, lambda count: None)
-    return scene, Sensitivity(rows, np.empty((40, 0), np.uint8))
+    return scene, Sensitivity(totals_on(Subject(Renderer(scene)), CAMERAS).sums, np.empty((40, 0), np.uint8))
 
 
 def rendered_error(scene, other):
@@ -67,9 +83,20 @@ def test_the_closed_forms_foretell_a_change_of_size_or_place(measured):
 def test_a_splat_that_no_view_saw_keeps_some_importance():
     scene = random_splats(500, 1)
     scene.positions[:100] += [0, 0, -50]
-    sensitivity = sensitivity_on(Renderer(scene), ViewSet(CAMERAS[:1], [1.0], 1))
+    sensitivity = sensitivity_on(scene, CAMERAS[:1])
     hidden = sensitivity.opacity[:100][scene.opacities[:100] > -5]
     assert hidden.min() > 0 and np.median(hidden) < np.median(sensitivity.opacity[100:])
+    assert np.median(sensitivity_on(scene, CAMERAS[:1], 1.0).opacity[:100]) > 2 * np.median(hidden)
+
+
+def test_the_floor_buys_just_the_error_that_it_allows():
+    scene, floor = splatpack.demo_scene(3000, 0), 1e-4
+    camera = splatpack.demo_cameras(1, (128, 128))[0]
+    subject = Subject(Renderer(scene))
+    totals = totals_on(subject, [camera], floor)
+    errors, worth = totals.sums[:, 1], totals.floors[:, 1] + 1e-30
+    left = (errors * np.minimum(TUNING.dropped_gain, kept_bits(0) / worth)).sum()
+    assert 0.8 * floor < left <= 1.001 * floor
 
 
 def test_importance_follows_the_rows_and_not_the_units():
@@ -82,7 +109,7 @@ def test_importance_follows_the_rows_and_not_the_units():
 
 def test_a_lower_degree_keeps_the_colour_seen_from_the_cameras():
     scene, camera = random_splats(300, 3), CAMERAS[0]
-    sensitivity = sensitivity_on(Renderer(scene), ViewSet([camera], [1.0], 1))
+    sensitivity = sensitivity_on(scene, [camera])
     ways = scene.positions - camera.position
     basis = sh_basis(ways / np.linalg.norm(ways, axis=1, keepdims=True), 3)
 

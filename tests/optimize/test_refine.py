@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 
@@ -10,10 +8,9 @@ from splatpack.kernels.morton import morton_order
 from splatpack.kernels.sh_basis import sh_basis
 from splatpack.optimize.encoders.base import Measured
 from splatpack.optimize.fitting.adam import RATES, SH_RATE, STATE_ROWS, step_splats
-from splatpack.optimize.fitting.model import Student
-from splatpack.optimize.fitting.targets import Teacher
+from splatpack.optimize.fitting.model import Model
+from splatpack.optimize.fitting.targets import Targets
 from splatpack.optimize.refine import fit_splats
-from splatpack.optimize.views.plan import plan_views
 from splatpack.render import Renderer
 from splatpack.render.camera import Camera
 from splatpack.runtime.resources import resources
@@ -39,18 +36,17 @@ def psnr(source, other, cameras=UNSEEN):
     return rendered_psnr(source, other, cameras)
 
 
-def teacher_of(source, cameras):
-    renderer = Renderer(source)
-    return Teacher(renderer, partial(plan_views, renderer, cameras=cameras))
+def targets_of(source, cameras):
+    return Targets(source, None, cameras, unit=1e-8)
 
 
 def taught(source, start, steps=30, splat_bits=0.0, **options):
-    teacher = teacher_of(source, CAMERAS)
-    student = Student(Measured(start, teacher.measure(start, 16)), **options)
-    student.splat_bits = splat_bits
-    for lesson in teacher.lessons(steps):
-        student.learn(lesson)
-    return student.scene()
+    targets = targets_of(source, CAMERAS)
+    model = Model(Measured(start, targets.measure(start, 0.2)), **options)
+    model.splat_bits = splat_bits
+    for target in targets.take(steps):
+        model.step(target)
+    return model.scene()
 
 
 def test_steps_are_those_of_adam():
@@ -144,12 +140,12 @@ def test_held_geometry_and_tied_sh_stay_so(scene):
 
 def test_costs_fade_splats_and_shrink_sh(scene):
     start = decimate(scene, 1500)
-    free, priced = taught(scene, start), taught(scene, start, splat_bits=40, price=1e-7, sh="priced")
+    free, priced = taught(scene, start), taught(scene, start, splat_bits=40, price=10, sh="priced")
     assert priced.opacities.mean() < free.opacities.mean() - 0.05
     assert np.square(priced.sh_rest).sum() < 0.98 * np.square(free.sh_rest).sum()
 
 
 def test_cameras_that_miss_a_region_cost_it_no_steps(scene):
     away = [Camera.look_at((0, 0, 1e3 + n), (0, 0, 2e3), size=(64, 48)) for n in range(40)]
-    lessons = list(teacher_of(scene, away + CAMERAS[:4]).lessons(30))
-    assert sum(len(lesson.frame.indices) > 0 for lesson in lessons) >= 28
+    targets = targets_of(scene, away + CAMERAS[:4]).take(30)
+    assert sum(len(target.shot.frame.indices) > 0 for target in targets) >= 28

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from splatpack.optimize.rate.search import Target, Trial, search
-from splatpack.optimize.views.grading import Grade, Marks
+from splatpack.optimize.views.grading import Grade, Reference, ViewErrors
+from splatpack.optimize.views.plan import View
 
 
 def codec(slope=2.6, ceiling=math.inf, least=0):
@@ -14,7 +15,7 @@ def codec(slope=2.6, ceiling=math.inf, least=0):
     def attempt(price):
         prices.append(price)
         psnr = -10 * math.log10(10 ** -((42 - slope * math.log2(price)) / 10) + 10 ** -(ceiling / 10))
-        return Trial(price, least + round(1e6 * price**-0.4), Grade(psnr, psnr, psnr, psnr), None)
+        return Trial(price, least + round(1e6 * price**-0.4), Grade(psnr, psnr, psnr, None), None)
 
     return attempt, prices
 
@@ -23,7 +24,7 @@ def codec(slope=2.6, ceiling=math.inf, least=0):
 @pytest.mark.parametrize("start", [1e-3, 1.0, 300.0])
 def test_a_quality_is_met_with_little_to_spare(slope, start):
     attempt, prices = codec(slope)
-    assert 42 <= search(Target(42), attempt, start).grade.psnr <= 42.35
+    assert 42 <= search(Target(42), attempt, start).grade.psnr <= 42.5
     assert len(prices) <= 5
 
 
@@ -44,23 +45,33 @@ def test_a_size_is_found_where_it_does_not_fall_with_every_rise_in_price():
 def test_a_quality_out_of_reach_gives_the_cheapest_trial_near_the_ceiling():
     attempt, prices = codec(ceiling=45)
     best = search(Target(60), attempt, 1.0)
-    assert best.grade.psnr > 44.6
+    assert best.grade.psnr > 44.4
     assert best.price > min(prices)
 
 
-def marks(likely, others, coverage=1.0):
-    errors = 10 ** (-np.array([*likely, *others]) / 10)
-    kinds = np.array([0] * len(likely) + [2] * len(others))
-    return Marks(errors, np.full(len(errors), coverage), np.ones(len(errors)), kinds)
+def test_no_price_passes_the_highest():
+    attempt, prices = codec()
+    assert search(Target(20), attempt, 1.0, highest=8.0).price == max(prices) == 8.0
 
 
-def test_one_fluke_does_not_set_the_level_but_several_weak_views_do():
-    assert Grade.of([marks([42] * 20, [40, 40, 20])], True).level == pytest.approx(42)
-    assert Grade.of([marks([42] * 20, [40, 34, 20])], True).level == pytest.approx(41)
-    assert Grade.of([marks([42] * 20, [20, 20, 20])], True).level == pytest.approx(39)
+def test_after_the_deadline_the_first_trial_that_fits_will_do():
+    attempt, prices = codec()
+    assert search(Target(size=900_000), attempt, 1e4, deadline=0.0).size < 100_000 and len(prices) == 1
 
 
-def test_empty_background_counts_only_round_an_object():
-    assert Grade.of([marks([42] * 8, [], coverage=0.25)], True).psnr == pytest.approx(42)
-    assert Grade.of([marks([42] * 8, [], coverage=0.8)], True).psnr == pytest.approx(41.03, abs=0.01)
-    assert Grade.of([marks([42] * 8, [], coverage=0.25)], False).psnr == pytest.approx(35.98, abs=0.01)
+def graded(likely, close_ups, fill=1.0, share=None):
+    weights = [1.0] * len(likely) + [0.0] * len(close_ups)
+    references = [Reference(View(n, None, w, 0), 1.0, fill, share or fill) for n, w in enumerate(weights)]
+    return Grade.of([ViewErrors(references, 10 ** (-np.array([*likely, *close_ups]) / 10))])
+
+
+def test_one_weak_part_is_reported_but_only_many_set_the_price():
+    grade = graded([42.3] * 20, [42, 42, 20])
+    assert (grade.level, grade.worst, grade.worst_view.camera) == pytest.approx((42, 20, 22))
+    assert graded([42.3] * 20, [30, 30, 42]).level == pytest.approx(31.5)
+
+
+def test_empty_background_counts_only_round_an_object_and_surroundings_never():
+    assert graded([42.3] * 8, [], fill=0.25).psnr == pytest.approx(42)
+    assert graded([42.3] * 8, [], fill=0.8).psnr == pytest.approx(41.03, abs=0.01)
+    assert graded([42.3] * 8, [], share=0.25).psnr == pytest.approx(35.98, abs=0.01)

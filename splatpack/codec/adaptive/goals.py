@@ -25,11 +25,6 @@ NEEDLE_LEVELS, DISC_LEVELS = 25, 27  # For the tilt, then the twist.
 GOAL_WIDTH = 29
 
 _SMALLEST_LOG_SIZE, _LARGEST_LOG_SIZE = -60.0, 60.0
-POSITION_GAIN, SHAPE_GAIN, ALPHA_GAIN = 1.5, 2.0, 1.4
-"""Sensitivities are for small errors in one splat. Rendered, real ones cost about this many times more."""
-LEAST_WORTH_BITS, _LEAST_COLOUR_WORTH_BITS = 250.0, 50.0
-"""Geometry and colour are weighed as if each splat were worth this much more. Coarse errors in faint splats
-show far beyond their sensitivity: their tails come out past edges, and all blur them alike."""
 _EVEN_SHIFT = 0.15
 """A slide along a splat hardly changes its footprint, but it does change the order of blending."""
 
@@ -42,21 +37,11 @@ class Goals(NamedTuple):
     directions: np.ndarray
 
 
-def goals_of(splats: Splats, sensitivity: Sensitivity, price: float = 0.0) -> Goals:
-    """`splats` must hold no NaN, and finite positions and colours. `price` lifts the faint ones."""
+def goals_of(splats: Splats, weights: Sensitivity) -> Goals:
+    """`splats` must hold no NaN, and finite positions and colours. `weights` are what errors cost."""
     rows = np.empty((len(splats), GOAL_WIDTH), np.float32)
-
-    def fill(start: int, stop: int) -> None:
-        fisher = sensitivity.rows[start:stop]
-        per_bit = np.minimum(price / (fisher[:, terms.OPACITY].astype(float) + 1e-36), 1).astype(np.float32)
-        lifted = fisher * (1 + np.float32(LEAST_WORTH_BITS) * per_bit)[:, None]
-        lifted[:, terms.COLOUR] = fisher[:, terms.COLOUR] * (1 + _LEAST_COLOUR_WORTH_BITS * per_bit)
-        _fill(*splats[start:stop].arrays[:4], lifted, rows[start:stop])
-
-    split_rows(fill, len(rows), 1 << 14)
-    if sensitivity.settled:
-        rows[:, PULLS : PULLS + 3] = 0
-    return Goals(rows, splats.sh_dc, splats.sh_rest, np.ascontiguousarray(sensitivity.directions))
+    split_rows(lambda a, b: _fill(*splats[a:b].arrays[:4], weights.rows[a:b], rows[a:b]), len(rows), 1 << 14)
+    return Goals(rows, splats.sh_dc, splats.sh_rest, np.ascontiguousarray(weights.directions))
 
 
 @kernel(no_cpython_wrapper=True)
@@ -82,18 +67,16 @@ def _fill(positions: Any, log_scales: Any, rotations: Any, logits: Any, fisher: 
             rows[n, LOG_SIZES + k] = min(max(size, _SMALLEST_LOG_SIZE - 20 * k), _LARGEST_LOG_SIZE)
             rows[n, LONG_AXIS + k], rows[n, THIN_AXIS + k] = axes[long][k], axes[thin][k]
             rows[n, POSITION + k], farthest = positions[n, k], max(farthest, abs(positions[n, k]))
-            pull = rows[n, PULLS + k] = fisher[n, terms.COUPLING + axis] / opacity
-            left = fisher[n, terms.SCALE + axis] - 0.8 * pull * pull * opacity
-            rows[n, SIZE_LEVELS + k] = _level(left * per_octave * SHAPE_GAIN)
+            rows[n, PULLS + k] = fisher[n, terms.COUPLING + axis] / opacity
+            rows[n, SIZE_LEVELS + k] = _level(fisher[n, terms.SCALE + axis] * per_octave)
             rows[n, SHIFT_WEIGHTS + k] = 1 + shifts[axis] / even
             volume *= rows[n, SHIFT_WEIGHTS + k]
         rows[n, LOG_ALPHA] = max(-math.log2(1 + math.exp(-max(logits[n], -20.0))), -20.0)
-        rows[n, ALPHA_LEVEL] = _level(opacity * per_octave * ALPHA_GAIN)
+        rows[n, ALPHA_LEVEL] = _level(opacity * per_octave)
         finest = math.log2(farthest) - 24
-        rows[n, POSITION_LEVEL] = max(_level(POSITION_GAIN * even * volume ** (1 / 3)), finest)
+        rows[n, POSITION_LEVEL] = max(_level(even * volume ** (1 / 3)), finest)
         rows[n, COLOUR_LEVEL] = _level(np.float64(fisher[n, terms.COLOUR]))
-        a = fisher[n, terms.TURN + long] * SHAPE_GAIN
-        b = fisher[n, terms.TURN + middle] * SHAPE_GAIN
-        c = fisher[n, terms.TURN + thin] * SHAPE_GAIN
+        a, b = np.float64(fisher[n, terms.TURN + long]), fisher[n, terms.TURN + middle]
+        c = np.float64(fisher[n, terms.TURN + thin])
         rows[n, NEEDLE_LEVELS], rows[n, NEEDLE_LEVELS + 1] = _level((b + c) / 2), _level(a)
         rows[n, DISC_LEVELS], rows[n, DISC_LEVELS + 1] = _level((a + b) / 2), _level(c)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,11 @@ Payloads = Callable[[], Iterable[Any]]
 
 class Encoder(ABC):
     """Encodes a scene region by region. It pickles, never changes, and serves any number of threads."""
+
+    one_price: ClassVar[bool] = False
+    """Whether all regions of a file must be encoded at the same price."""
+    shares_sh: ClassVar[bool] = False
+    """Whether splats share their higher SH through a palette."""
 
     def warming_up(self) -> AbstractContextManager[None]:
         """Held while the scene is measured, so that the encoder's kernels may compile meanwhile."""

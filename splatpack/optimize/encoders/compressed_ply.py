@@ -25,6 +25,7 @@ from splatpack.optimize.encoders.base import Encoded, Encoder, Measured, Payload
 from splatpack.optimize.encoders.sh_degree import lower_degree
 from splatpack.optimize.encoders.standard.harmonics import Ladder, products_of, round_freely, terms_of
 from splatpack.optimize.encoders.standard.planning import clipping_notes, joined, outside, refuse_options
+from splatpack.optimize.tuning import TUNING
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.threads import split_rows
 from splatpack.scene import SH_C0, SH_COEFFICIENTS, Metadata, Splats
@@ -32,7 +33,6 @@ from splatpack.source import MemorySource, Source
 
 _LADDER = Ladder((ply.SH_RANGE[1] - ply.SH_RANGE[0]) / 255, from_green=False)
 _WIDTHS = 16 + 3 * np.array(SH_COEFFICIENTS)
-_WORTH_BITS = 14.0
 _PRUNING_GAIN = 10.0
 """Splats that go together leave holes, which cost far more than the sum of their sensitivities."""
 _LOWERING_GAIN = 4.0
@@ -58,6 +58,7 @@ class CompressedPlyEncoder(Encoder):
     errors: np.ndarray
     """(degrees, sample): the error of keeping only that many of them, at each degree."""
     several_regions: bool = False
+    one_price = True  # The price chooses the SH degree.
 
     def fitted(self, sample: Sequence[Measured], price: float) -> Self:
         if not sample:
@@ -80,7 +81,7 @@ class CompressedPlyEncoder(Encoder):
     def encode(self, region: Measured, price: float) -> Encoded:
         degree, least = self._plan(price)
         worth = region.sensitivity.opacity
-        count = max(1, int(np.count_nonzero(worth >= least)))
+        count = len(worth) if region.sensitivity.keep_all else max(1, int(np.count_nonzero(worth >= least)))
         count += -count % CHUNK_ROWS * self.several_regions
         rows = _chunk_order(region.splats, np.sort(np.argsort(-worth, kind="stable")[:count]))
         rows = np.pad(rows, (0, -len(rows) % CHUNK_ROWS * self.several_regions), "edge")
@@ -113,13 +114,13 @@ class CompressedPlyEncoder(Encoder):
     def _plan(self, price: float) -> tuple[int, float]:
         """The SH degree, and the least worth of a splat that is kept."""
         counts, logs = np.arange(len(self.worth)) + 1.0, np.log(self.worth + 1e-300)
-        full = np.interp(-np.log(_WORTH_BITS * price), -logs, counts)
+        full = np.interp(-np.log(TUNING.worth_bits * price), -logs, counts)
         allowed = np.interp(full, counts, self.errors[-1]) + _FLOOR_BITS * price * full
         kept = np.array([np.interp(-allowed, -errors, counts, right=np.inf) for errors in self.errors])
         kept[-1] = full
         degree = int(np.argmin(kept * _WIDTHS[: len(kept)]))
         if degree == self.sh_degree:
-            return degree, _WORTH_BITS * price
+            return degree, TUNING.worth_bits * price
         return degree, float(np.exp(np.interp(kept[degree], counts, logs)))
 
     def _shape(self, payloads: Payloads) -> tuple[int, int]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from splatpack.codec.sensitivity import Sensitivity
 from splatpack.kernels.directions import cell_products
 from splatpack.optimize.encoders.base import Measured
 from splatpack.runtime.threads import split_rows
@@ -34,4 +35,4 @@ def lower_degree(measured: Measured, degree: int) -> Measured:
 
     split_rows(fit, len(splats), 8192)
     directions = sensitivity.directions if degree else sensitivity.directions[:, :0]
-    return Measured(splats.replace(sh_dc=sh_dc, sh_rest=sh_rest), Sensitivity(sensitivity.rows, directions))
+    return Measured(splats.replace(sh_dc=sh_dc, sh_rest=sh_rest), replace(sensitivity, directions=directions))

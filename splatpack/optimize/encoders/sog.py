@@ -19,11 +19,12 @@ from splatpack.kernels.clustering import MAX_CENTRES
 from splatpack.kernels.levels import fit_levels
 from splatpack.optimize.encoders.base import Encoded, Encoder, Measured, Payloads
 from splatpack.optimize.encoders.standard.classes import class_runs
-from splatpack.optimize.encoders.standard.goals import best_steps, goals_of, in_bits, worth_keeping
+from splatpack.optimize.encoders.standard.goals import best_steps, goals_of, in_bits
 from splatpack.optimize.encoders.standard.harmonics import Ladder
 from splatpack.optimize.encoders.standard.palette import MOST_FITTED, Palette, fit_palette
 from splatpack.optimize.encoders.standard.planning import refuse_options, sampled, share_of, survey
 from splatpack.optimize.encoders.standard.sog_pixels import arrange, class_records
+from splatpack.optimize.error_model import worth_keeping
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.scratch import scratch_file
 from splatpack.runtime.spill import RecordTable
@@ -77,7 +78,10 @@ class SogEncoder(Encoder):
         return replace(self, model=model, palette=palette)
 
     def encode(self, region: Measured, price: float) -> Encoded:
-        goals, origin = goals_of(region, worth_keeping(region, price), price), np.array(self.meta.origin)
+        goals, origin = (
+            goals_of(region, worth_keeping(region.sensitivity, price), price),
+            np.array(self.meta.origin),
+        )
         arranged = arrange(goals, region.splats.positions[goals.rows] + origin, self.model)
         rows = arranged.goals.rows
         room = (self._most_entries - len(self.palette.entries)) * len(region.splats) // self.scene.count

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from splatpack.codec.adaptive.goals import goals_of
+from splatpack.codec.adaptive.goals import Goals, goals_of
 from splatpack.codec.adaptive.stage import AdaptiveStage
 from splatpack.codec.adaptive.training import fit_stage
 from splatpack.codec.adaptive.walk import walk
@@ -22,15 +22,13 @@ from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses
 from splatpack.formats.spk.writer import spk_size, write_spk
 from splatpack.optimize.encoders.base import Encoded, Encoder, Measured, Payloads
+from splatpack.optimize.error_model import error_weights, worth_keeping
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.precompile import precompiling
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 from splatpack.source import Header, Source
 
-_WORTH_BITS = 15.0
-"""A splat stays if removing it alone would cost this many bits' worth of error. It takes several times as
-many to store, but the errors of neighbours that go together add up faster than their squares."""
 _BLOCK_SPLATS = 1 << 14
 _RUN_SPLATS, _TRAINING_SPLATS = 4096, 48_000
 
@@ -43,21 +41,23 @@ class SpkEncoder(Encoder):
     stage: AdaptiveStage | None = None
 
     def warming_up(self) -> AbstractContextManager[None]:
-        return precompiling(_rehearse, walk)
+        return precompiling(_encode_one_splat, walk)
 
     def fitted(self, sample: Sequence[Measured], price: float) -> Self:
         runs = [
-            (piece, rows) for piece in sample for rows in _split(worth_keeping(piece, price), _RUN_SPLATS)
+            (piece, rows)
+            for piece in sample
+            for rows in _split(worth_keeping(piece.sensitivity, price), _RUN_SPLATS)
         ]
         share = min(1.0, _TRAINING_SPLATS / max(1, sum(len(rows) for _, rows in runs)))
         picks = np.linspace(0, len(runs) - 1, int(np.ceil(share * len(runs)))).round().astype(int)
         pieces = [runs[n][0].take(runs[n][1]) for n in picks]
-        chosen = [(goals_of(*piece, price), np.arange(len(piece.splats))) for piece in pieces]
+        chosen = [(_goals(piece, price), np.arange(len(piece.splats))) for piece in pieces]
         flat = self.header.meta.mode == "2dgs"
         return replace(self, stage=fit_stage(chosen, price, self.header.sh_degree, flat))
 
     def encode(self, region: Measured, price: float) -> Encoded:
-        stage, goals = self._stage, goals_of(*region, price)
+        stage, goals = self._stage, _goals(region, price)
 
         def one(rows: np.ndarray) -> tuple[Splats, np.ndarray, Block]:
             coded = stage.code(goals, rows, price)
@@ -73,7 +73,7 @@ class SpkEncoder(Encoder):
 
     def block_rows(self, region: Measured, price: float) -> list[np.ndarray]:
         """The rows that go into each block."""
-        return _split(worth_keeping(region, price), _BLOCK_SPLATS)
+        return _split(worth_keeping(region.sensitivity, price), _BLOCK_SPLATS)
 
     def size(self, payloads: Payloads) -> int:
         return spk_size(*self.head, chain.from_iterable(payloads()))
@@ -102,12 +102,11 @@ def start(source: Source, sh_degree: int | None, recorded: dict[str, Any]) -> tu
     return SpkEncoder(Header(0, losses.sh_degree, replace(source.header.meta, settings=recorded))), losses
 
 
-def worth_keeping(region: Measured, price: float) -> np.ndarray:
-    """The rows that earn their bits at this price."""
-    return np.flatnonzero(region.sensitivity.opacity > _WORTH_BITS * price)
+def _goals(region: Measured, price: float) -> Goals:
+    return goals_of(region.splats, error_weights(region.sensitivity, price))
 
 
-def _rehearse() -> None:
+def _encode_one_splat() -> None:
     """Encode one splat, for the kernels that this compiles."""
     splats = Splats.empty(1)
     for array in splats.arrays:

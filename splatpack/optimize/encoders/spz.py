@@ -23,7 +23,7 @@ from splatpack.kernels.directions import cell_centres
 from splatpack.kernels.sh_rotation import axes_matrix
 from splatpack.optimize.encoders.base import Encoded, Encoder, Measured, Payloads
 from splatpack.optimize.encoders.standard.classes import class_runs
-from splatpack.optimize.encoders.standard.goals import best_steps, goals_of, in_bits, worth_keeping
+from splatpack.optimize.encoders.standard.goals import best_steps, goals_of, in_bits
 from splatpack.optimize.encoders.standard.harmonics import Ladder
 from splatpack.optimize.encoders.standard.lattice import position_weights
 from splatpack.optimize.encoders.standard.palette import MOST_FITTED, Palette, fit_palette
@@ -36,6 +36,7 @@ from splatpack.optimize.encoders.standard.planning import (
     survey,
 )
 from splatpack.optimize.encoders.standard.spz_streams import arrange, colour_stream, shape_streams
+from splatpack.optimize.error_model import worth_keeping
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.scratch import scratch_file
 from splatpack.runtime.threads import parallel_map
@@ -95,7 +96,7 @@ class SpzEncoder(Encoder):
 
     def encode(self, region: Measured, price: float) -> Encoded:
         region = self._turned(region)
-        goals = goals_of(region, worth_keeping(region, price), price)
+        goals = goals_of(region, worth_keeping(region.sensitivity, price), price)
         positions = region.splats.positions[goals.rows] + self._origin
         shrunk = pull_in(positions, goals.log_scales, self.fractional_bits)
         goals = goals._replace(shift_weights=goals.shift_weights * shrunk**2)

@@ -1,4 +1,4 @@
-"""A scene that learns, one view at a time, to look like another."""
+"""Splats under gradient descent, one view at a time, towards the look of a source."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 
 from splatpack.codec.adaptive.goals import BITS_PER_SQUARED_STEP
-from splatpack.codec.sensitivity import Sensitivity
 from splatpack.edit.mixture import log_widths
 from splatpack.kernels.simd import LANES, aligned_zeros
 from splatpack.optimize.encoders.base import Measured
@@ -23,10 +22,10 @@ from splatpack.optimize.fitting.adam import (
     step_sh,
     step_splats,
 )
-from splatpack.optimize.fitting.targets import Lesson
+from splatpack.optimize.fitting.targets import Target
+from splatpack.optimize.views.subject import Subject
 from splatpack.render.chain_rule import D_COLOUR, D_LOG_ALPHA, D_LOG_SCALE, D_POSITION, D_TURN
 from splatpack.render.frame import Frame
-from splatpack.render.renderer import Renderer
 from splatpack.render.table import BLOCK_ROWS, LOG_SCALE, OPACITY, ROTATION, SH_DC
 from splatpack.runtime.jit import kernel
 from splatpack.runtime.threads import split_rows
@@ -44,50 +43,55 @@ _PALETTE_PACE = 2.0
 _SH_VALUES = 8
 """About how many of a channel's higher coefficients a codec spends bits on."""
 _WATCHING_STEPS, _RETUNE_STEPS = 8, 40
-_LEAST_PRICE = 1e-16
-"""Gradients are in bits, and their squares must fit in float32."""
 _GRAIN = 1 << 13
 
 
-class Student:
+class Model:
     """Splats under gradient descent. Rows that are close should be close in space.
 
     Steps follow each parameter's sensitivity and the present error, so they suit any units and quality.
-    The first few lessons only show how large that error is. `price` is the mean squared error that a bit is
+    The first few pictures only show how large that error is. `price` is the mean squared error that a bit is
     worth, for the costs of `splat_bits` and of priced SH.
     """
 
     def __init__(
-        self, measured: Measured, price: float = 0.0, sh: ShMode = "free", geometry_held: bool = False
+        self,
+        measured: Measured,
+        surroundings: Splats | None = None,
+        price: float = 1.0,
+        sh: ShMode = "free",
+        geometry_held: bool = False,
     ) -> None:
         self.start, self.sensitivity = measured
         self.splat_bits = 0.0
         """What it costs to make a splat e times as conspicuous. Those that others can replace then fade."""
-        self._price, self._geometry_held = max(price, _LEAST_PRICE), geometry_held
+        self._price, self._geometry_held = price, geometry_held
         self._sh: ShMode = sh if self.start.sh_degree else "held"
         self._now, self._next_tuning, self._errors = 0, _WATCHING_STEPS, deque[float](maxlen=_RETUNE_STEPS)
-        self._table = Renderer(self.start, presorted=True).table
-        self._table.sh_rest = self.start.sh_rest.copy()
+        self._surroundings, self._table = surroundings, Subject.among(self.start, surroundings).table
+        self._table.sh_rest = self._table.sh_rest.copy()
         self._state = aligned_zeros((len(self.start), STATE_ROWS, LANES))
         self._sh_shares = self._tie_sh() if self._sh == "tied" else 1.0
 
-    def learn(self, lesson: Lesson) -> None:
-        """Draw the lesson's view, and move the splats that it shows."""
+    def step(self, picture: Target) -> None:
+        """Draw the picture's view, and move the splats that it shows."""
         if self._now >= self._next_tuning:
             self._tune()
-        table, target, self._now = self._table, lesson.frame, self._now + 1
+        table, target, self._now = self._table, picture.shot.frame, self._now + 1
         frame = Frame(table, target.camera, target.view.near, 0.0, False)
         d_image, d_clear = np.empty_like(frame.image), np.empty_like(frame.transmittance)
         images = frame.image, frame.transmittance, target.image, target.transmittance, d_image, d_clear
-        weight = lesson.weight / d_image.size
+        weight = picture.weight / d_image.size
 
         def compare(start: int, stop: int) -> float:
-            return _differences(*(image[start:stop] for image in images), weight / self._price)
+            return _differences(
+                *(image[start:stop] for image in images), weight / self._price, 1 / picture.shot.brightening
+            )
 
         error = weight * sum(split_rows(compare, len(d_clear), 64))
         if 0 < error < math.inf:
             self._errors.append(error)
-            self._move(frame, frame.padded_gradients(d_image, d_clear), lesson.pace)
+            self._move(frame, frame.padded_gradients(d_image, d_clear), picture.pace)
 
     def scene(self) -> Splats:
         """A copy of the splats as they stand."""
@@ -95,23 +99,23 @@ class Student:
         cuts = LOG_SCALE, ROTATION, OPACITY, SH_DC, SH_DC + 3
         positions, log_scales, rotations, logits, sh_dc, _ = np.split(rows, cuts, axis=1)
         log_scales[np.isneginf(self.start.log_scales)] = -np.inf
-        sh_rest = self._table.sh_rest[self._table.order]
+        sh_rest = self._table.sh_rest[self._table.order[: len(rows)]]
         return Splats(positions, log_scales, rotations, logits[:, 0], sh_dc, sh_rest, meta=self.start.meta)
 
-    def pruned(self, sensitivity: Sensitivity, rows: np.ndarray) -> Student:
-        """A student of these rows alone, newly measured, which carries on where this one is."""
-        measured = Measured(self.scene(), sensitivity).take(rows)
-        student = Student(measured, self._price, self._sh, self._geometry_held)
-        student._state[:], student._now, student._errors = self._state[rows], self._now, self._errors
-        return student
+    def resumed(self, measured: Measured, rows: np.ndarray) -> Model:
+        """A model of these rows alone, as newly `measured`, which carries on where this one is."""
+        model = Model(measured, self._surroundings, self._price, self._sh, self._geometry_held)
+        model._state[:], model._now, model._errors = self._state[rows], self._now, self._errors
+        return model
 
     def _tie_sh(self) -> np.ndarray:
         """Make one entry of equal SH. Gives each splat's part in its entry's steps; zeros stay zeros."""
         table, weights = self._table, self.sensitivity.colour + 1e-36
-        rows = table.sh_rest.reshape(len(weights), -1)
+        rows = table.sh_rest.reshape(len(table.order), -1)
         _, firsts, labels = np.unique(rows.view(f"V{rows[0].nbytes}")[:, 0], True, True)
         table.sh_rest, table.order = table.sh_rest[firsts], labels
-        return _PALETTE_PACE * weights / np.bincount(labels, weights)[labels] * rows.any(1)
+        own = labels[: len(weights)]
+        return _PALETTE_PACE * weights / np.bincount(own, weights)[own] * rows[: len(weights)].any(1)
 
     def _tune(self) -> None:
         sensitivity, rates, costs = self.sensitivity, self._state[:, RATES], self._state[:, COSTS]
@@ -144,7 +148,8 @@ class Student:
         self._next_tuning = self._now + _RETUNE_STEPS
 
     def _move(self, frame: Frame, gradients: np.ndarray, pace: float) -> None:
-        table, rows, state = self._table, frame.table_rows, self._state
+        table, state = self._table, self._state
+        rows = frame.table_rows[: np.searchsorted(frame.table_rows, len(state))]
 
         def move_sh(start: int, stop: int) -> None:
             splats = table.rows, rows[start:stop], gradients[start:], state
@@ -164,10 +169,17 @@ class Student:
 
 @kernel(fastmath={"reassoc", "contract"})
 def _differences(
-    image: Any, clear: Any, target: Any, target_clear: Any, d_image: Any, d_clear: Any, gain: float
+    image: Any,
+    clear: Any,
+    target: Any,
+    target_clear: Any,
+    d_image: Any,
+    d_clear: Any,
+    gain: float,
+    white: float,
 ) -> float:
     """The squared error as a screen shows it, on black and on white alike, and `gain` times its gradients."""
-    total, one, scale = 0.0, np.float32(1), np.float32(gain)
+    total, one, scale = 0.0, np.float32(white), np.float32(gain)
     for y in range(clear.shape[0]):
         squares = np.float32(0)
         for x in range(clear.shape[1]):
@@ -175,10 +187,10 @@ def _differences(
             for channel in range(3):
                 drawn, wanted = image[y, x, channel], target[y, x, channel]
                 black = drawn - min(wanted, max(drawn, one))
-                drawn, wanted = drawn + clear[y, x], wanted + target_clear[y, x]
-                white = drawn - min(wanted, max(drawn, one))
-                d_image[y, x, channel] = (black + white) * scale
-                on_white, squares = on_white + white, squares + black * black + white * white
-            d_clear[y, x] = on_white * scale
+                drawn, wanted = drawn + clear[y, x] * one, wanted + target_clear[y, x] * one
+                light = drawn - min(wanted, max(drawn, one))
+                d_image[y, x, channel] = (black + light) * scale
+                on_white, squares = on_white + light, squares + black * black + light * light
+            d_clear[y, x] = on_white * one * scale
         total += float(squares) / 2
     return total

@@ -8,8 +8,7 @@ which is also the cost of removing it. The rest follows in closed form, from the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,46 +34,106 @@ from splatpack.kernels.simd import (
     transpose,
     where,
 )
+from splatpack.optimize.error_model import kept_bits
+from splatpack.optimize.tuning import TUNING
+from splatpack.optimize.views.subject import Shot, Subject
 from splatpack.render.blending import cell_opacity, tile_shape
-from splatpack.render.camera import Camera
 from splatpack.render.chain_rule import gather_columns
-from splatpack.render.frame import Frame
 from splatpack.render.projection import COLOUR as ROW_COLOUR
-from splatpack.render.projection import View, eye_offsets, footprint
-from splatpack.render.renderer import Renderer
+from splatpack.render.projection import U, V, View, eye_offsets, footprint
 from splatpack.render.tiles import ROW_MASK, TILE
-from splatpack.runtime.progress import Advance
-from splatpack.runtime.threads import imap
+from splatpack.runtime.jit import kernel
 
-_CELL = 15
-
-
-def measure(
-    renderer: Renderer, cameras: Sequence[Camera], weights: Sequence[float], advance: Advance
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted sum over pictures: rows as in `Sensitivity`, and the colour term by direction."""
-    count = len(renderer.scene)
-    rows = aligned_zeros((count, LANES))
-    by_direction = np.zeros((count, CELLS if renderer.scene.sh_degree else 0), np.float32)
-
-    def one(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
-        frame = renderer.frame(camera)
-        return frame.indices, _frame_terms(frame, renderer)
-
-    for camera, weight, (indices, terms) in zip(cameras, weights, imap(one, cameras), strict=True):
-        _add(indices, terms, weight / (3 * camera.width * camera.height), rows, by_direction)
-        advance(1)
-    return rows, by_direction
+_FLOOR_GAIN, _CELL = 14, 15  # Columns of a view's terms, after those of `Sensitivity.rows`.
+_PART_PIXELS = 128
+"""The side of the squares of a picture that must each reach the floor by themselves."""
+_DENSEST = 0.15
+"""Splats a pixel. Where there are more they are too small to make out, and their errors average away."""
 
 
-def _frame_terms(frame: Frame, renderer: Renderer) -> np.ndarray:
-    (entries, starts), touched, stops, drawn = frame.blend
-    totals = np.zeros((len(drawn), 2), np.float32)
+class ViewTerms(NamedTuple):
+    """What one picture says of the subject's splats that it shows."""
+
+    indices: np.ndarray
+    terms: np.ndarray
+    """Rows as in `Sensitivity`, summed over the pixels, without the brightening."""
+    fill: float
+    """The share of the picture that is not background."""
+    share: float
+    """The share of the picture that the subject fills."""
+
+
+def view_terms(subject: Subject, shot: Shot, floor: float = 1.0) -> ViewTerms:
+    """`floor` is the mean squared error that no part of the brightened picture should pass."""
+    frame, (entries, starts), touched, stops, drawn = shot.frame, *shot.frame.blend
+    totals = np.zeros((len(drawn), 3), np.float32)
     _sum_squares(frame.projection.rows, entries, touched, starts, stops, frame.image, totals)
-    terms = aligned_empty((-(-len(frame.drawn_rows) // LANES) * LANES, LANES))
-    terms[: len(frame.drawn_rows), :2] = totals.take(frame.drawn_rows, axis=0)
-    _closed_forms(renderer.table.rows, frame.table_rows, frame.view, terms)
-    return terms
+    count = int(np.searchsorted(frame.table_rows, subject.count))
+    terms = aligned_empty((-(-count // LANES) * LANES, LANES))
+    totals = totals.take(frame.drawn_rows, axis=0)
+    terms[:count, :2] = totals[:count, :2]
+    _closed_forms(subject.table.rows, frame.table_rows[:count], frame.view, terms)
+    filled = 1 - frame.transmittance
+    allowed = 3 * floor / shot.brightening**2 * _pixels_that_count(filled)
+    model = TUNING.dropped_gain, kept_bits(subject.renderer.scene.sh_degree), 3 * floor / shot.brightening**2
+    _floor_gains(frame.projection.rows, frame.drawn_rows, totals, allowed, *model, terms[:count])
+    share = float(totals[:count, 2].sum(dtype=float)) / filled.size
+    return ViewTerms(frame.indices[:count], terms, float(filled.mean()), share)
+
+
+class Totals:
+    """Over any number of views: the weighted sum of each term, and the most bits that any view asked for."""
+
+    def __init__(self, subject: Subject) -> None:
+        count, sh_degree = subject.count, subject.renderer.scene.sh_degree
+        self.sums, self.floors = aligned_zeros((count, LANES)), aligned_zeros((count, LANES))
+        self.by_direction = np.zeros((count, CELLS if sh_degree else 0), np.float32)
+        """The colour term, by the direction that it came from."""
+
+    def scale(self, factor: float) -> None:
+        """Multiply the weights of the views so far."""
+        self.sums *= np.float32(factor)
+        self.by_direction *= np.float32(factor)
+
+    def add(self, view: ViewTerms, weight: float, floor_weight: float = 0.0) -> None:
+        """`floor_weight` is what the view's floor counts for among the directions."""
+        _add(view.indices, view.terms, weight, floor_weight, self.sums, self.floors, self.by_direction)
+
+
+def _pixels_that_count(filled: np.ndarray) -> np.ndarray:
+    """For each square. Some background counts, as in any picture, but not enough to hide a small thing."""
+    cuts = [np.arange(0, side, _PART_PIXELS) for side in filled.shape]
+    areas = np.outer(*(np.diff(own, append=side) for own, side in zip(cuts, filled.shape, strict=True)))
+    covered = np.add.reduceat(np.add.reduceat(filled, cuts[1], 1), cuts[0], 0)
+    return np.minimum(2 * covered + 0.02 * areas, areas).astype(float)
+
+
+@kernel
+def _floor_gains(
+    rows: Any, drawn: Any, totals: Any, allowed: Any, dropped: float, kept: float, floor: float, terms: Any
+) -> None:
+    """One over the price at which each splat's square would be left with its `allowed` error.
+
+    This is reverse water-filling: a splat errs by `kept` times the price, or is dropped if that is less.
+    """
+    down, across = allowed.shape
+    squares, prices = np.empty(len(drawn), np.int32), np.zeros(allowed.size)
+    for n in range(len(drawn)):
+        x = min(max(rows[drawn[n], U] / _PART_PIXELS, 0.0), across - 1.0)
+        y = min(max(rows[drawn[n], V] / _PART_PIXELS, 0.0), down - 1.0)
+        squares[n] = int(y) * across + int(x)
+    for _ in range(4):
+        counts, lost = np.zeros(allowed.size), np.zeros(allowed.size)
+        for n in range(len(drawn)):
+            error = dropped * totals[n, OPACITY]
+            stays = error > kept * prices[squares[n]]
+            counts[squares[n]] += stays
+            lost[squares[n]] += 0.0 if stays else error
+        for k in range(allowed.size):
+            left = allowed[k // across, k % across] - lost[k]
+            prices[k] = max(prices[k], left / max(counts[k], 1.0) / kept, floor / _DENSEST / kept)
+    for n in range(len(terms)):
+        terms[n, _FLOOR_GAIN] = 1 / prices[squares[n]]
 
 
 @fused_kernel
@@ -102,7 +161,7 @@ def _sum_squares(
             row, cells = entries[np.uint64(n)] & ROW_MASK, touched[np.uint64(n)]
             shape = tile_shape(rows, row, left, top)
             red, green, blue = rows[row, ROW_COLOUR], rows[row, ROW_COLOUR + 1], rows[row, ROW_COLOUR + 2]
-            weights = changes = zero
+            weights = changes = cover = zero
             while cells:
                 cell, cells = pop_lowest(cells)
                 clear = load(state, cell * 64 + 48)
@@ -114,9 +173,11 @@ def _sum_squares(
                 store(state, cell * 64, (r, g, b, clear - weight))
                 r, g, b = weight * red - hidden * r, weight * green - hidden * g, weight * blue - hidden * b
                 weights, changes = weights + weight * weight, changes + r * r + g * g + b * b
-            store(both, 0, sums((weights, changes)))
+                cover += weight
+            store(both, 0, sums((weights, changes, cover)))
             totals[np.uint64(row), COLOUR] += both[0]
             totals[np.uint64(row), OPACITY] += both[1]
+            totals[np.uint64(row), 2] += both[2]
 
 
 @fused_helper
@@ -177,12 +238,16 @@ def _closed_forms(table: Any, table_rows: Any, view: View, terms: Any) -> None:
 
 
 @fused_kernel
-def _add(indices: Any, terms: Any, weight: float, rows: Any, by_direction: Any) -> None:
+def _add(
+    indices: Any, terms: Any, weight: float, floor_weight: float, totals: Any, floors: Any, by_direction: Any
+) -> None:
     for n in range(len(indices)):
         ahead = min(n + 16, len(indices) - 1)
-        prefetch(rows, indices[ahead] * LANES)
+        prefetch(totals, indices[ahead] * LANES)
+        prefetch(floors, indices[ahead] * LANES)
         prefetch(by_direction, indices[ahead] * CELLS + np.int64(terms[ahead, _CELL]))
-        row = indices[n]
-        store(rows, row * LANES, load(rows, row * LANES) + maximum(load(terms, n * LANES), 0.0) * weight)
+        row, own, gain = indices[n], maximum(load(terms, n * LANES), 0.0), terms[n, _FLOOR_GAIN]
+        store(totals, row * LANES, load(totals, row * LANES) + own * weight)
+        store(floors, row * LANES, maximum(load(floors, row * LANES), own * gain))
         if by_direction.shape[1]:
-            by_direction[row, np.int64(terms[n, _CELL])] += terms[n, COLOUR] * weight
+            by_direction[row, np.int64(terms[n, _CELL])] += terms[n, COLOUR] * (weight + floor_weight * gain)

@@ -1,165 +1,193 @@
-"""The tasks of rate-controlled compression: each works on one region, alone, on any worker.
-
-Neighbouring regions make a district, and are all looked at through the views planned for it. A region is
-drawn without the others, so nothing that they hide is taken for unseen, and errors are on the safe side.
-"""
+"""The tasks of rate control. Each works on one region, among its surroundings, on any worker."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from splatpack.codec.sensitivity import COLOUR
 from splatpack.engine.job import Job
 from splatpack.engine.partition import Region, partition
 from splatpack.engine.store import Store
 from splatpack.optimize.encoders.base import Encoder, Measured
 from splatpack.optimize.encoders.sh_degree import lower_degree
-from splatpack.optimize.importance.measure import DEFAULT_VIEWS, sensitivity_on
+from splatpack.optimize.importance.measure import measure
 from splatpack.optimize.importance.visibility import task_memory
-from splatpack.optimize.views.grading import Exam, Grade, Marks
-from splatpack.optimize.views.plan import ViewSet, plan_views
-from splatpack.render.camera import Camera
-from splatpack.render.renderer import Renderer
+from splatpack.optimize.merging import Merged, merge_at
+from splatpack.optimize.rate.request import WEIGHT_COLUMN, Request
+from splatpack.optimize.rate.surroundings import store_surroundings
+from splatpack.optimize.tuning import TUNING
+from splatpack.optimize.views.grading import HeldOut, ViewErrors
+from splatpack.optimize.views.subject import Subject
 from splatpack.scene import Splats
 from splatpack.source import Source
 
-REGION_SPLATS = 560_000
-_DISTRICT_REGIONS = 8
-_OUTLINE_SHARE = 0.4
-"""The size of a district's outline, as a share of a region's."""
-_SAMPLE_SPLATS, _SAMPLE_RUN = 400_000, 4096
-_EXAM_VIEWS, _FEWEST_EXAM_VIEWS = 48, 16
-_EXAM_SEED = 1 << 32
+_SAMPLE_SPLATS, _SAMPLE_RUN = 200_000, 4096
+_LIFT_MARGIN_DB, _MOST_LIFT_DB = 2.0, 15.0
 
 
 @dataclass(frozen=True)
-class District:
-    index: int
-    share: float
-    """Its part of the scene's splats."""
-    thinning: int
-    outline: tuple[str, ...]
-    """Names in the store: every `thinning`th splat of each region, widened to cover as much. Empty if the
-    district is one region, which is its own outline."""
-
-
-@dataclass(frozen=True)
-class Studied:
-    """A region whose sensitivity and held-out pictures are in the store."""
+class MeasuredRegion:
+    """A handle on a region whose splats, sensitivity and held-out pictures are in the store."""
 
     region: Region
-    district: District
-    name: str
+    request: Request
     share: float
     """Its part of the scene's splats."""
-    sh_degree: int
-    cameras: Sequence[Camera] | None
-    view_count: int
+    name: str
+    """How its names in the store begin."""
+    version: str = "measured"
+    """Which splats stand for the region: those of the source, or ones that were made from them."""
+    merges: bool = True
+    """Whether they may still be merged."""
+    colour_weight: float = 1.0
+    """How much more than measured an error of colour costs."""
 
     @property
     def store(self) -> Store:
         return self.region.store
 
     @property
-    def memory(self) -> int:
-        """The most bytes that a task on it takes."""
-        return task_memory(self.region.header, self.region.count)
+    def effort(self) -> float:
+        """Its share of the views that a scene of one region gets."""
+        return max(self.share, TUNING.fewest_views_share)
 
-    def measured(self) -> Measured:
-        return self.store.get(f"{self.name} measured")
+    def get(self, what: str) -> Any:
+        return self.store.get(f"{self.name} {what}")
 
-    def exam(self) -> Exam:
-        return self.store.get(f"{self.name} exam")
+    def put(self, what: str, value: Any) -> None:
+        self.store.put(f"{self.name} {what}", value)
 
-    def views(self, renderer: Renderer, count: int, seed: int) -> ViewSet:
-        """Views of the district, of which some may miss this region. `renderer` holds the region."""
-        district = self.district
-        if district.outline:
-            renderer = Renderer(Splats.concatenate([*map(self.store.get, district.outline)]), presorted=True)
-        return plan_views(
-            renderer, count, seed + district.index, self.cameras, district.share, district.thinning
-        )
+    def stored(self) -> Merged:
+        """The splats of this version, and which of them each of the source's became."""
+        return self.get(self.version)
+
+    def at(self, price: float) -> Merged:
+        """What an encoder is given at this price."""
+        stored = self.stored()
+        if self.colour_weight != 1:
+            splats, sensitivity = stored.measured
+            rows = sensitivity.rows.copy()
+            rows[:, COLOUR] *= self.colour_weight
+            stored = stored._replace(measured=Measured(splats, replace(sensitivity, rows=rows)))
+        return stored.then(merge_at(stored.measured, price)) if self.merges else stored
+
+    def with_version(self, version: str, merged: Merged) -> MeasuredRegion:
+        self.put(version, merged)
+        return replace(self, version=version)
+
+    def surroundings(self) -> Splats | None:
+        return self.get("surroundings") if self.share < 1 else None
+
+    def among_surroundings(self, splats: Splats) -> Subject:
+        return Subject.among(splats, self.surroundings())
 
 
-def study_scene(
-    source: Source, job: Job, cameras: Sequence[Camera] | None, sh_degree: int
-) -> tuple[list[Studied], list[Measured]]:
+class EncodedRegion(NamedTuple):
+    source: MeasuredRegion
+    price: float
+    name: str
+    kept: int
+    errors: ViewErrors | None
+
+    @property
+    def payload(self) -> Any:
+        return self.source.get(self.name)
+
+
+def measure_scene(source: Source, job: Job, request: Request) -> tuple[list[MeasuredRegion], list[Measured]]:
     """Cut a scene into regions and measure each. Also gives a sample for `Encoder.fitted`."""
-    regions, name = partition(source, job, REGION_SPLATS), job.unique_name("region")
-    total, studied = sum(region.count for region in regions), []
-    for index, group in enumerate(_grouped(regions)):
-        count, several = sum(region.count for region in group), len(group) > 1
-        thinning = math.ceil(count / (_OUTLINE_SHARE * REGION_SPLATS)) if several else 1
-        outline = tuple(f"{name} {region.index} outline" for region in group if several)
-        district = District(index, count / total, thinning, outline)
-        for region in group:
-            own = f"{name} {region.index}", region.count / total
-            studied.append(Studied(region, district, *own, sh_degree, cameras, DEFAULT_VIEWS))
-    if outlined := [own for own in studied if own.district.outline]:
-        job.map("Outlining the scene", _outline, outlined, memory_of(outlined))
-    runs = job.map("Measuring the scene", _study, studied, memory_of(studied))
-    return studied, [run for own in runs for run in own] if len(studied) != 1 else [studied[0].measured()]
+    cut, name = partition(source, job, TUNING.region_splats, extras=request.tagged), job.unique_name("region")
+    total, merges = sum(region.count for region in cut), request.merge and not request.keep_all
+    regions = [
+        MeasuredRegion(own, request, own.count / total, f"{name} {own.index}", merges=merges) for own in cut
+    ]
+    if len(regions) > 1:
+        store_surroundings(job, cut, [f"{own.name} surroundings" for own in regions], memory_of(regions))
+    return regions, joined_sample(
+        regions, job.map("Measuring the scene", _measure, regions, memory_of(regions))
+    )
 
 
-def memory_of(regions: Sequence[Studied]) -> int:
-    return max((region.memory for region in regions), default=0)
+def memory_of(regions: Sequence[MeasuredRegion]) -> int:
+    """The most bytes that a task on one of them takes."""
+    around = TUNING.surroundings_share * TUNING.region_splats
+    return max(
+        (task_memory(r.region.header, r.region.count + round(around * (r.share < 1))) for r in regions),
+        default=0,
+    )
 
 
-def _grouped(regions: Sequence[Region], depth: int = 0) -> list[Sequence[Region]]:
-    """Branches of the k-d tree that are small enough to be districts."""
-    if len(regions) <= _DISTRICT_REGIONS:
-        return [regions] if regions else []
-    halves = ([region for region in regions if region.path[depth] == side] for side in "01")
-    return [group for half in halves for group in _grouped(half, depth + 1)]
+def _measure(region: MeasuredRegion) -> list[Measured]:
+    loaded, request, seed = region.region.load(), region.request, region.region.index
+    subject = region.among_surroundings(splats := loaded.replace(extras={}))
+    region.put("held out", HeldOut.of(subject, request.cameras, region.effort, seed))
+    sensitivity, unit = measure(subject, request.cameras, region.effort, seed, request.deadline)
+    del subject
+    if WEIGHT_COLUMN in loaded.extras:
+        sensitivity = sensitivity.scaled(loaded.extras[WEIGHT_COLUMN])
+    measured = Measured(splats, replace(sensitivity, keep_all=request.keep_all))
+    measured = lower_degree(measured, request.sh_degree)
+    region.put("unit", unit)
+    region.put(region.version, Merged.unchanged(measured))
+    return sample_of(region, measured)
 
 
-def _outline(studied: Studied) -> None:
-    thinning = studied.district.thinning
-    splats = studied.region.load()[np.arange(0, studied.region.count, thinning)]
-    widened = splats.replace(log_scales=splats.log_scales + math.log(thinning) / 2)
-    studied.store.put(f"{studied.name} outline", widened)
-
-
-def _study(studied: Studied) -> list[Measured]:
-    splats = studied.region.load()
-    renderer = Renderer(splats, presorted=True)
-    count = max(_FEWEST_EXAM_VIEWS, round(_EXAM_VIEWS * min(1.0, 2 * studied.district.share)))
-    exam = studied.views(renderer, min(count, studied.view_count), _EXAM_SEED)
-    studied.store.put(f"{studied.name} exam", Exam.of(renderer, exam))
-    sensitivity = sensitivity_on(renderer, studied.views(renderer, studied.view_count, 0))
-    measured = lower_degree(Measured(splats, sensitivity), studied.sh_degree)
-    studied.store.put(f"{studied.name} measured", measured)
-    return sample_of(studied, measured)
-
-
-def sample_of(studied: Studied, measured: Measured) -> list[Measured]:
+def sample_of(region: MeasuredRegion, measured: Measured) -> list[Measured]:
     """This region's part of the sample; nothing if it is the whole scene, which is its own sample."""
-    if studied.share == 1:
+    if region.share == 1:
         return []
-    count, wanted = len(measured.splats), _SAMPLE_SPLATS * studied.share
+    count, wanted = len(measured.splats), _SAMPLE_SPLATS * region.share
     runs = max(1, round(min(wanted, count) / _SAMPLE_RUN))
-    length = min(round(wanted / runs), count // runs)
+    length = max(1, min(round(wanted / runs), count // runs))
     starts = (np.arange(runs) + 0.5) * count / runs - length / 2
     return [measured.take(np.arange(length) + int(start)) for start in starts]
 
 
-def encode_region(encoder: Encoder, price: float, name: str, graded: bool, studied: Studied) -> Marks | None:
-    """Leaves the payload in the store, under `name` and the region's number."""
-    encoded = encoder.encode(studied.measured(), price)
-    studied.store.put(f"{name} {studied.region.index}", encoded.payload)
-    return studied.exam().marks(encoded.decoded) if graded else None
+def joined_sample(regions: Sequence[MeasuredRegion], parts: Sequence[list[Measured]]) -> list[Measured]:
+    return [run for own in parts for run in own] or [region.stored().measured for region in regions]
 
 
-def grade_of(regions: Sequence[Studied], marks: Sequence[Marks]) -> Grade:
-    """In each view of a district, its regions' errors add up. Those present stand in for any left out."""
-    districts: dict[District, list[tuple[Studied, Marks]]] = {}
-    for studied, own in zip(regions, marks, strict=True):
-        districts.setdefault(studied.district, []).append((studied, own))
-    totals = [
-        Marks.summed([own for _, own in pairs], district.share / sum(studied.share for studied, _ in pairs))
-        for district, pairs in districts.items()
-    ]
-    return Grade.of(totals, whole=regions[0].district.share == 1)
+def encode_regions(
+    job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], price: float, graded: bool = True
+) -> list[EncodedRegion]:
+    encode = partial(_encode, encoder, price, job.unique_name("payload"), graded)
+    results = job.map("Encoding", encode, regions, memory_of(regions))
+    return [EncodedRegion(region, price, *result) for region, result in zip(regions, results, strict=True)]
+
+
+def _encode(
+    encoder: Encoder, price: float, name: str, graded: bool, region: MeasuredRegion
+) -> tuple[str, int, ViewErrors | None]:
+    decoded, rows, payload = encoder.encode(region.at(price).measured, price)
+    region.put(name, payload)
+    if not graded:
+        return name, len(rows), None
+    in_space = decoded[np.argsort(rows, kind="stable")]
+    return name, len(rows), region.get("held out").errors(region.among_surroundings(in_space))
+
+
+def lift_regions(job: Job, parts: Sequence[EncodedRegion], least_db: float) -> list[MeasuredRegion]:
+    """The regions, with more weight on the splats that show in views which fell below `least_db`."""
+    regions, name = [part.source for part in parts], job.unique_name("lifted")
+    job.map("Lifting weak parts", partial(_lift, name, least_db), parts, memory_of(regions))
+    return [replace(region, version=name) for region in regions]
+
+
+def _lift(name: str, least_db: float, part: EncodedRegion) -> None:
+    assert part.errors is not None
+    (splats, sensitivity), rows = part.source.stored()
+    subject, gains = part.source.among_surroundings(splats), np.ones(len(splats), np.float32)
+    for reference, error in zip(part.errors.references, part.errors.by_part, strict=True):
+        if (lack := least_db + 10 * math.log10(error + 1e-30)) > 0:
+            shown = subject.renderer.frame(reference.view.camera).indices
+            shown = shown[shown < len(splats)]
+            gains[shown] = np.maximum(
+                gains[shown], 10 ** (min(1.3 * lack + _LIFT_MARGIN_DB, _MOST_LIFT_DB) / 10)
+            )
+    part.source.put(name, Merged(Measured(splats, sensitivity.scaled(gains)), rows))

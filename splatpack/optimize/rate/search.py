@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from splatpack.optimize.views.grading import Grade
+from splatpack.runtime.report import format_size
 
 T = TypeVar("T")
 
-DEFAULT_QUALITY = 42.0
 _LONGEST_STRIDE = 6.0  # Octaves of price.
 _MOST_TRIALS = 12
 _FLAT = 0.04
@@ -35,12 +36,19 @@ class Target:
     @property
     def window(self) -> float:
         """How much slack is close enough."""
-        return math.log(1 / 0.975) if self.size else 0.35
+        return math.log(1 / 0.975) if self.size else 0.5
 
     @property
     def slope(self) -> float:
         """How slack usually changes with an octave of price."""
         return 0.27 if self.size else -2.6
+
+    def __str__(self) -> str:
+        return format_size(self.size) if self.size else f"{self.quality:g} dB"
+
+    def part(self, share: float) -> Target:
+        """The target for a share of the scene."""
+        return Target(size=math.ceil(self.size * share)) if self.size else self
 
     def slack(self, trial: Trial) -> float:
         """Negative if the trial misses the target; else how much it leaves unused, in dB or in log bytes."""
@@ -56,12 +64,26 @@ class Target:
 
 
 def search(
-    target: Target, attempt: Callable[[float], Trial[T]], price: float, known: Sequence[Trial[T]] = ()
+    target: Target,
+    attempt: Callable[[float], Trial[T]],
+    price: float,
+    known: Sequence[Trial[T]] = (),
+    highest: float = math.inf,
+    deadline: float = math.inf,
 ) -> Trial[T]:
-    """The trial that meets the target with least to spare or, if none does, the one that comes nearest."""
+    """The trial that meets the target with least to spare or, if none does, the one that comes nearest.
+
+    No price is above `highest`. After `deadline`, the first trial that meets the target will do.
+    """
     tried = [(target.slack(trial), trial) for trial in known]
-    while len(tried) < _MOST_TRIALS and not any(0 <= slack <= target.window for slack, _ in tried):
-        trial = attempt(price)
+
+    def is_good(slack: float, trial: Trial[T]) -> bool:
+        return slack >= 0 and (slack <= target.window or trial.price >= highest or time.time() >= deadline)
+
+    while len(tried) < _MOST_TRIALS and not any(is_good(*pair) for pair in tried):
+        if tried and target.quality and time.time() >= deadline:
+            break
+        trial = attempt(price := min(price, highest))
         slack = target.slack(trial)
         tried.append((slack, trial))
         met, missed = _nearest(tried)

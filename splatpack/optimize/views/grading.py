@@ -1,89 +1,130 @@
-"""Judging an encoded region on views that the encoder has not seen."""
+"""Judging an encoding, part by part, on views that the encoder has not seen."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from splatpack.optimize.views.plan import ViewSet
+from splatpack.optimize.importance.accumulate import view_terms
+from splatpack.optimize.tuning import TUNING
+from splatpack.optimize.views.plan import View, ViewPlanner
+from splatpack.optimize.views.subject import Subject
+from splatpack.render.camera import Camera
+from splatpack.render.frame import Frame
 from splatpack.render.metrics import mse, psnr_from_mse
-from splatpack.render.renderer import Renderer
+from splatpack.render.projection import ALPHA, DEPTH, FALL_Y, SLANT_X, SLANT_Y, U, V
 from splatpack.runtime.threads import parallel_map
-from splatpack.scene import Splats
 
-_WEAK_LIKELY_DB, _WEAK_UNLIKELY_DB = 5.0, 7.0
-"""How far below the target a weak view of each kind may fall."""
-_MOST_RAISE_DB = 3.0
-"""How far weak views may push the mean above the target."""
-_FLATTERY_DB, _BLIND_FLATTERY_DB = 0.3, 1.0
-"""Taken off likely views, since they come from the same generator as those that were measured, and real ones
-do not. Without higher SH, that generator has less to go by."""
-_FULLNESS_POWER = 6
-"""Photos of surroundings have no gaps, so a generated view with gaps is less like them, and counts less."""
-_LIKELY, _ORBIT, _CLOSE_UP, _BURIED = range(4)
-_BURIED_DEPTH = 5.0
-"""In near planes. A camera that sees much nearer than this is inside something, and is not graded."""
-_OBJECT_COVERAGE, _SURROUNDINGS_COVERAGE = 0.4, 0.7
+_SEED = 1 << 32  # Above those of all views that an encoder learns from.
+_OBJECT_FILL, _SURROUNDINGS_FILL = 0.4, 0.7
+_BURIED_DISTANCE, _BURIED_SHARE = 0.15, 0.15  # Of the way to the target, and of the picture.
+_LEAST_FILL = 0.25
+"""A close-up is judged as if cropped to what it shows, but to no less than this share of it."""
+
+
+def realism(fill: Any) -> Any:
+    """Photos of surroundings have no gaps, so a generated view with gaps is less like them."""
+    return 0.05 + fill**4
+
+
+def background_share(fills: np.ndarray) -> float:
+    """How much empty background counts. It would flatter a place, but any picture of an object has some."""
+    return float(np.interp(np.quantile(fills, 0.75), [_OBJECT_FILL, _SURROUNDINGS_FILL], [1, 0]))
+
+
+class Reference(NamedTuple):
+    """A held-out view of the source."""
+
+    view: View
+    brightening: float
+    fill: float
+    share: float
+    """As in `ViewTerms`."""
 
 
 @dataclass(frozen=True)
-class Exam:
-    """Held-out views with the source's pictures, in 16 bits. A view that shows nothing has none."""
+class HeldOut:
+    """Likely views and close-ups, with the source's pictures in 16 bits."""
 
-    views: ViewSet
-    pictures: list[np.ndarray | None]
-    coverage: np.ndarray
-    """The share of each picture that the splats fill."""
-    kinds: np.ndarray
-    flattery: float
+    references: list[Reference]
+    pictures: list[np.ndarray]
 
     @classmethod
-    def of(cls, renderer: Renderer, views: ViewSet) -> Exam:
-        kinds = np.digitize(np.arange(len(views.cameras)), np.cumsum([views.likely, views.orbits]))
+    def of(
+        cls, subject: Subject, cameras: Sequence[Camera] | None = None, effort: float = 1.0, seed: int = 0
+    ) -> HeldOut:
+        """`effort` is the share of the usual views to draw."""
+        planner, count = ViewPlanner(subject, _SEED + seed, cameras), round(effort * TUNING.held_out_views)
 
-        def shoot(n: int) -> tuple[np.ndarray | None, float]:
-            frame = renderer.frame(views.cameras[n], depth=kinds[n] != _LIKELY)
-            depths = frame.median_depth
-            if depths is not None and np.mean(depths < _BURIED_DEPTH * frame.view.near) > 0.4:
-                kinds[n] = _BURIED
-            if not frame.blend.drawn.any():
-                return None, 0.0
-            return (frame.image.clip(0, 1) * 65535 + 0.5).astype(np.uint16), 1 - frame.transmittance.mean()
+        def shoot(view: View) -> tuple[Reference, np.ndarray] | None:
+            shot = subject.shoot(view.camera)
+            if _is_buried(shot.frame, view):
+                return None
+            fill = share = 1 - float(shot.frame.transmittance.mean())
+            if subject.count < len(subject.table.order):
+                share = view_terms(subject, shot).share
+            return Reference(view, shot.brightening, fill, share), (shot.picture * 65535 + 0.5).astype(
+                np.uint16
+            )
 
-        pictures, coverage = zip(*parallel_map(shoot, range(len(kinds))), strict=True)
-        flattery = _FLATTERY_DB if renderer.scene.sh_degree else _BLIND_FLATTERY_DB
-        return cls(views, list(pictures), np.array(coverage, float), kinds, flattery)
+        views = planner.likely(max(count, 1)) + planner.spot_checks(max(count, 1))
+        shots = [shot for shot in parallel_map(shoot, views) if shot]
+        return cls([reference for reference, _ in shots], [picture for _, picture in shots])
 
-    def marks(self, decoded: Splats) -> Marks:
-        renderer = Renderer(decoded, presorted=True)
-
+    def errors(self, decoded: Subject) -> ViewErrors:
         def error(n: int) -> float:
-            if (picture := self.pictures[n]) is None:
-                return 0.0
-            return mse(renderer.render(self.views.cameras[n]), picture * np.float32(1 / 65535))
+            view, brightening, *_ = self.references[n]
+            return mse(
+                decoded.shoot(view.camera, brightening).picture, self.pictures[n] * np.float32(1 / 65535)
+            )
 
-        errors = np.array(parallel_map(error, range(len(self.pictures))))
-        errors[self.kinds == _LIKELY] *= 10 ** (self.flattery / 10)
-        return Marks(errors, self.coverage, np.array(self.views.weights), self.kinds)
+        return ViewErrors(self.references, np.array(parallel_map(error, range(len(self.pictures)))))
 
 
-@dataclass(frozen=True)
-class Marks:
-    """One entry for each view."""
+def _is_buried(frame: Frame, view: View) -> bool:
+    """Whether the eye is inside splats. Which of those cross the near plane is chance, at any bit rate."""
+    rows, camera = frame.projection.rows, view.camera
+    reach = _BURIED_DISTANCE * math.dist(camera.position, view.target)
+    near = rows[frame.drawn_rows[rows[frame.drawn_rows, DEPTH] < reach]].astype(float)
+    across = (near[:, [U, V]] / [camera.width, camera.height]).clip(0, 1) * [camera.width, camera.height]
+    dx, dy = (across - near[:, [U, V]]).T
+    falls = np.square(near[:, SLANT_X] * dx + near[:, SLANT_Y] * dy) + np.square(near[:, FALL_Y] * dy)
+    areas = np.minimum(4.5 / (near[:, SLANT_X] * near[:, FALL_Y] + 1e-30) / frame.transmittance.size, 1)
+    return bool((near[:, ALPHA] * np.exp2(-falls) * areas).sum() > _BURIED_SHARE)
 
+
+class ViewErrors(NamedTuple):
+    references: list[Reference]
     errors: np.ndarray
-    coverage: np.ndarray
-    weights: np.ndarray
-    kinds: np.ndarray
+    """The mean squared error of each picture."""
 
-    @classmethod
-    def summed(cls, parts: Sequence[Marks], factor: float = 1.0) -> Marks:
-        """The marks of a scene, from those of its parts on the same views, which `factor` scales up."""
-        errors = factor * np.sum([part.errors for part in parts], 0)
-        coverage = np.minimum(factor * np.sum([part.coverage for part in parts], 0), 1)
-        return cls(errors, coverage, parts[0].weights, np.max([part.kinds for part in parts], 0))
+    @property
+    def typical(self) -> float:
+        """Over the likely views, for each pixel that the subject fills. Without any, over the close-ups."""
+        if not self.references:
+            return 0.0
+        weights, fills, shares = np.array([(r.view.weight, r.fill, r.share) for r in self.references]).T
+        weights = weights if weights.any() else np.ones(len(weights))
+        likely = weights > 0
+        pixels = shares + background_share(fills[likely]) * shares / (fills + 1e-9) * (1 - fills)
+        weights = weights * realism(fills)
+        # One splat that crosses the near plane can spoil a view at any bit rate.
+        errors = np.minimum(self.errors, 4 * np.sort(self.errors[likely])[-2:][0])
+        return float(weights @ errors / (weights @ pixels + 1e-12))
+
+    @property
+    def by_part(self) -> np.ndarray:
+        """Of each view, over what it shows."""
+        return self.errors / np.maximum([min(2 * r.fill, 1) for r in self.references], _LEAST_FILL)
+
+    @property
+    def worst(self) -> float:
+        """In dB."""
+        return psnr_from_mse(float(self.by_part.max(initial=0)))
 
 
 @dataclass(frozen=True)
@@ -91,50 +132,29 @@ class Grade:
     """In dB."""
 
     psnr: float
-    """Over the views that the capture was made for, or over orbits if those are worse."""
+    """Of the typical part."""
+    close_up_psnr: float
+    """Of the median close-up."""
     worst: float
-    """The worst of the former."""
-    weak_likely: float
-    weak_unlikely: float
-    """The second worst likely view, and orbit or close-up. At any bit rate, the very worst can be a fluke: a
-    splat in front of the lens that crosses the near plane."""
+    worst_view: View | None
 
     @classmethod
-    def of(cls, parts: Sequence[Marks], whole: bool) -> Grade:
-        """`whole` says that the pictures show the whole scene, and not one district of it each.
-
-        Empty background would flatter the result, so errors are spread over the filled pixels alone. Only
-        an object that no view can fill counts its background, as any picture of it will.
-        """
-        fields = ("errors", "coverage", "weights", "kinds")
-        errors, coverage, weights, kinds = (np.concatenate([getattr(m, f) for m in parts]) for f in fields)
-        likely, orbits = kinds == _LIKELY, kinds == _ORBIT
-        fullness = np.quantile(coverage[likely], 0.75) if whole else 1.0
-        surrounded = float(np.interp(fullness, [_OBJECT_COVERAGE, _SURROUNDINGS_COVERAGE], [0, 1]))
-        coverage = np.maximum(coverage[likely], 1e-3)
-        realism = weights[likely] * coverage ** (_FULLNESS_POWER * surrounded)
-        mean = _fair_mean(errors[likely], realism) / np.average(coverage, weights=realism) ** surrounded
-        if orbits.any():
-            mean = max(mean, _fair_mean(errors[orbits], weights[orbits]))
-        psnr = psnr_from_mse(mean)
-        weak = (psnr_from_mse(_weak(errors[chosen])) for chosen in (likely, orbits | (kinds == _CLOSE_UP)))
-        return cls(psnr, min(psnr, psnr_from_mse(errors[likely].max())), *weak)
-
-    @property
-    def weak_level(self) -> float:
-        """The highest quality target that the weak views are good enough for."""
-        return min(self.weak_likely + _WEAK_LIKELY_DB, self.weak_unlikely + _WEAK_UNLIKELY_DB)
+    def of(cls, regions: Sequence[ViewErrors], shares: Sequence[float] | None = None) -> Grade:
+        """From the errors of a scene's regions, and the share of its splats that each has."""
+        typical = np.average([own.typical for own in regions], weights=shares)
+        views = [reference.view for own in regions for reference in own.references]
+        errors = np.concatenate([own.by_part for own in regions])
+        close_ups = errors[np.array([not view.weight for view in views], bool)]
+        psnr = psnr_from_mse(float(typical)) - TUNING.safety_margin_db
+        close_up = psnr_from_mse(float(np.median(close_ups))) if len(close_ups) else psnr
+        worst = min(psnr, *(own.worst for own in regions))
+        return cls(psnr, close_up, worst, views[errors.argmax()] if views else None)
 
     @property
     def level(self) -> float:
-        """The highest quality target that this meets."""
-        return min(self.psnr, max(self.weak_level, self.psnr - _MOST_RAISE_DB))
+        """The highest target that the scene as a whole meets. Weak parts are lifted where they are."""
+        return min(self.psnr, self.close_up_psnr + TUNING.close_up_db)
 
-
-def _weak(errors: np.ndarray) -> float:
-    return float(np.sort(errors)[-2:][0]) if len(errors) else 0.0
-
-
-def _fair_mean(errors: np.ndarray, weights: np.ndarray) -> float:
-    """One fluke counts for no more than four times the next worst view."""
-    return float(np.average(np.minimum(errors, 4 * _weak(errors)), weights=weights))
+    def is_better(self, other: Grade) -> bool:
+        """Better in the typical part, and not at the expense of close-ups or of the weakest part."""
+        return self.psnr > other.psnr and self.level >= other.level and self.worst > other.worst - 1

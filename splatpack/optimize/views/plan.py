@@ -1,40 +1,42 @@
-"""The views on which a scene is measured and judged."""
+"""Views of a scene: those that its capture was made for, and close-ups of any part from free space."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from splatpack.kernels.directions import unit
 from splatpack.kernels.sh_rotation import axes_matrix
-from splatpack.optimize.views.camera_estimate import Vantage, spread_evenly
+from splatpack.optimize.tuning import TUNING
+from splatpack.optimize.views.camera_estimate import CameraEstimate, likelihoods, spread_evenly
+from splatpack.optimize.views.rays import free_distances
+from splatpack.optimize.views.subject import Subject
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
 from splatpack.scene import Splats
 
 SIZE = (640, 480)
-_UNLIKELY_COUNT = 0.18
-_ORBIT_WEIGHT = 0.4
-"""An object is looked at from outside, however it was captured. Round a room, such views cost little."""
-_CLOSE_UP_WEIGHT = 0.06
-"""Close-ups from any side only have to stay free of holes."""
-_GIVEN_WEIGHT = 0.8
-"""Cameras do not see everything that a viewer will, so generated views keep a part beside them."""
+_CLOSE_UP_SIDE, _LEAST_SIDE = 384, 128  # Pixels.
+_SKIN = 6.0  # Widths: how thick a part's own surface may be.
+_MOST_PIXELS_PER_WIDTH = 8.0  # More pixels only cost time.
 _MOST_PIXELS = 400_000
+_MOST_TRUST = 0.8
+"""Cameras do not see everything that a visitor will, so generated views keep a part beside them."""
+_FEW_CAMERAS, _MANY_CAMERAS = 6, 20
+_TRIES = 4  # Directions from which a part is approached, for the one with most room.
 
 
-@dataclass(frozen=True)
-class ViewSet:
-    """Cameras on black and on white in turn, with the weight of each in a mean squared error."""
-
-    cameras: list[Camera]
-    weights: list[float]
-    likely: int
-    """How many of the cameras, from the first on, are views that the capture was made for."""
-    orbits: int = 0
-    """How many of the next show the whole scene from outside. The rest are close-ups."""
+class View(NamedTuple):
+    camera: Camera
+    target: np.ndarray
+    """The point in the world that it is aimed at."""
+    weight: float
+    """Its share of the attention. A close-up has none."""
+    floor_db: float
+    """How far below the target its parts may fall."""
 
 
 def generate_views(
@@ -46,101 +48,121 @@ def generate_views(
 ) -> list[Camera]:
     """Views that a person would look at, whatever the scene's units and up axis.
 
-    With `cameras`, most are taken from near those poses. The same seed gives the same views.
+    The last third are close-ups of parts from all over the scene. With `cameras`, most of the others are
+    taken from near those poses. The same seed gives the same views.
     """
     renderer = scene if isinstance(scene, Renderer) else Renderer(scene)
-    return _Planner(renderer, seed, size).likely(count, cameras)
+    if not len(renderer.scene):
+        return [Camera.look_at((0, 0, -1), (0, 0, 0), size=size)] * count
+    planner = ViewPlanner(Subject(renderer), seed, cameras, size)
+    close_ups = planner.spot_checks(count // 3)
+    views = planner.likely(count - len(close_ups))[: count - len(close_ups)] + close_ups
+    return [view.camera.replace(background=0) for view in views]
 
 
-def plan_views(
-    renderer: Renderer,
-    count: int,
-    seed: int = 0,
-    cameras: Sequence[Camera] | None = None,
-    share: float = 1.0,
-    thinning: int = 1,
-) -> ViewSet:
-    """`generate_views`, and then orbits and close-ups from all sides, at a lower weight.
+class ViewPlanner:
+    """Views come on black and on white in turn. With a `size`, generated ones all have that size."""
 
-    If the renderer holds only a `share` of a scene's splats, views made for it get that share of the weight.
-    `thinning` is as for `Vantage`.
-    """
-    planner, each = _Planner(renderer, seed, SIZE, thinning), max(1, round(count * _UNLIKELY_COUNT))
-    usual = max(1, count - 2 * each)
-    chosen = planner.likely(usual, cameras) + planner.unlikely(each)
-    shades = (np.arange(len(chosen)) + planner.rng.integers(2)) % 2
-    chosen = [camera.replace(background=shade) for camera, shade in zip(chosen, shades, strict=True)]
-    given, orbit = _given(usual, cameras), _ORBIT_WEIGHT * (1 - _GIVEN_WEIGHT / 2 if cameras else 1)
-    weights = [1 / usual] * given + [share / usual] * (usual - given)
-    weights += [share * orbit / each] * each + [share * _CLOSE_UP_WEIGHT / each] * each
-    return ViewSet(chosen, weights, usual, each)
+    def __init__(
+        self,
+        subject: Subject,
+        seed: int | Sequence[int],
+        cameras: Sequence[Camera] | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> None:
+        self.subject, self.rng, self._size = subject, np.random.default_rng(seed), size
+        self._estimate, meta = CameraEstimate(subject, self.rng), subject.renderer.scene.meta
+        self._origin, self._up = np.array(meta.origin), axes_matrix("RUB", meta.axes or "RDF")[:, 1]
+        self._cameras, self._planned = cameras or [], 0
+        self._depths, self._relevance = self._sighted()
+        seeing = np.count_nonzero(self._relevance)
+        self.trust = float(np.interp(seeing, [_FEW_CAMERAS, _MANY_CAMERAS], [0, _MOST_TRUST]))
+        """The share of the attention that goes to the given cameras."""
 
+    def likely(self, count: int) -> list[View]:
+        """Views like the capture's own. Where cameras are too few to go by, theirs follow as extras."""
+        given = round(count * self.trust)
+        eyes, targets = self._estimate.likely(count - given)
+        pixels = SIZE[1] * np.median(self._estimate.widths / self._estimate.distances)
+        shrink = min(max(pixels / _MOST_PIXELS_PER_WIDTH, 1), SIZE[1] / _LEAST_SIDE)
+        size = self._size or (round(SIZE[0] / shrink), round(SIZE[1] / shrink))
+        aimed = [self._near_pose(n) for n in spread_evenly(self._relevance, given, self.rng)] if given else []
+        aimed += [self._aimed(eye, target, size) for eye, target in zip(eyes, targets, strict=True)]
+        views = [self._view(*pair, 1 / count, TUNING.floor_db) for pair in aimed]
+        extras = np.flatnonzero(self._relevance * (not self.trust)).tolist()
+        return views + [self._view(*self._near_pose(n), 0.0, 0.0) for n in extras for _ in range(2)]
 
-def _given(count: int, cameras: Sequence[Camera] | None) -> int:
-    return round(count * _GIVEN_WEIGHT) if cameras else 0
+    def room(self, blocks: np.ndarray, away: np.ndarray) -> np.ndarray:
+        """In widths: how far an eye can stand from each part along `away`, up to where its detail is lost."""
+        parts = self.subject.parts
+        widths = parts.widths[blocks]
+        farthest = _CLOSE_UP_SIDE / TUNING.close_up_pixels * widths
+        return (
+            free_distances(self.subject.table, parts.points[blocks], away, farthest, _SKIN * widths)[0]
+            / widths
+        )
 
+    def close_ups(self, blocks: np.ndarray, away: np.ndarray, room: np.ndarray) -> list[View]:
+        """A view of each part at its own scale, from as far off as `room` allows."""
+        parts, views = self.subject.parts, []
+        likely = likelihoods(self.subject, blocks, -away) * (1 - self.trust / _MOST_TRUST)
+        floors = TUNING.unlikely_floor_db + (TUNING.floor_db - TUNING.unlikely_floor_db) * likely
+        for block, way, distance, floor_db in zip(blocks, away, room, floors, strict=True):
+            focal = max(TUNING.close_up_pixels * distance, _LEAST_SIDE / 2)
+            side = min(_CLOSE_UP_SIDE, _LEAST_SIDE * math.ceil(2 * focal / _LEAST_SIDE - 0.01))
+            fov = 50.0 if self._size else math.degrees(2 * math.atan(side / 2 / max(focal, side / 2)))
+            eye = parts.points[block] + way * distance * parts.widths[block]
+            aimed = self._aimed(eye, parts.points[block], self._size or (side, side), fov)
+            views.append(self._view(*aimed, 0.0, floor_db))
+        return views
 
-def up_axis(scene: Splats | Renderer) -> np.ndarray:
-    """The direction that is up: as the file records it, or else a guess from how the scene lies."""
-    planner = _Planner(scene if isinstance(scene, Renderer) else Renderer(scene), 0, SIZE)
-    planner.likely(1, None)
-    return planner.up
+    def spot_checks(self, count: int) -> list[View]:
+        """Close-ups of parts from all over the subject, from random sides, as many as have room."""
+        blocks = spread_evenly(self.subject.parts.masses + 1e-12, count, self.rng)
+        away = unit(self.rng.normal(size=(count * _TRIES, 3)))
+        room = self.room(blocks.repeat(_TRIES), away)
+        best = np.arange(count) * _TRIES + room.reshape(count, _TRIES).argmax(1)
+        best = best[room[best] >= TUNING.least_free_space]
+        return self.close_ups(blocks[best // _TRIES], away[best], room[best])
 
+    def _view(self, camera: Camera, target: np.ndarray, weight: float, floor_db: float) -> View:
+        self._planned += 1
+        return View(camera.replace(background=self._planned % 2), target, weight, floor_db)
 
-class _Planner:
-    def __init__(self, renderer: Renderer, seed: int, size: tuple[int, int], thinning: int = 1) -> None:
-        self.rng, self.size, self.meta = np.random.default_rng(seed), size, renderer.scene.meta
-        if not len(renderer.scene):
-            stand_in = Splats.empty(1)
-            for array in stand_in.arrays:
-                array.fill(0)
-            renderer = Renderer(stand_in)
-        self.vantage = Vantage(renderer, self.rng, thinning)
-        self.up = np.array([0.0, -1.0, 0.0])
-
-    def likely(self, count: int, cameras: Sequence[Camera] | None) -> list[Camera]:
-        given = _given(count, cameras)
-        eyes, targets = self.vantage.likely(max(count - given, 64))
-        if self.meta.axes:
-            self.up = axes_matrix("RUB", self.meta.axes) @ [0.0, 1.0, 0.0]
-        else:
-            self.up = self.vantage.guess_up(eyes, targets)
-        chosen = spread_evenly(np.ones(len(eyes)), count - given, self.rng)
-        return self._near_poses(cameras or [], given) + self._cameras(eyes[chosen], targets[chosen])
-
-    def unlikely(self, count: int) -> list[Camera]:
-        """So many orbits, then as many close-ups. Call `likely` first, which finds what is up."""
-        orbits, close_ups = self.vantage.orbits(count, self.up), self.vantage.close_ups(count)
-        return self._cameras(*orbits) + self._cameras(*close_ups)
-
-    def _cameras(self, eyes: np.ndarray, targets: np.ndarray) -> list[Camera]:
+    def _aimed(
+        self, eye: np.ndarray, target: np.ndarray, size: tuple[int, int], fov: float = 50.0
+    ) -> tuple[Camera, np.ndarray]:
         """Aimed before the origin is added, which could round a short line of sight away."""
-        cameras = []
-        for eye, target in zip(eyes, targets, strict=True):
-            distance = math.dist(eye, target)
-            ahead = target - eye if distance else (0, 0, 1)
-            aimed = Camera.look_at((0, 0, 0), ahead, self.up, self.size, near=distance / 25)
-            cameras.append(aimed.replace(position=eye + self.meta.origin))
-        return cameras
+        distance = math.dist(eye, target)
+        ahead = target - eye if distance else (0, 0, 1)
+        camera = Camera.look_at((0, 0, 0), ahead, self._up, size, fov, near=distance / 25)
+        return camera.replace(position=eye + self._origin), target + self._origin
 
-    def _near_poses(self, cameras: Sequence[Camera], count: int) -> list[Camera]:
-        """Poses a step away from the given ones, as far as the next photo of the capture would be."""
-        if not count:
-            return []
-        points, positions = self.vantage.points + self.meta.origin, np.array([c.position for c in cameras])
-        moved = []
-        for camera in (cameras[n] for n in spread_evenly(np.ones(len(cameras)), count, self.rng)):
+    def _sighted(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each given camera, how far off the subject is, and the odds of taking a view from near it."""
+        depths, odds = np.zeros((2, len(self._cameras)))
+        points, surrounded = (
+            self._estimate.points + self._origin,
+            self.subject.count < len(self.subject.table.order),
+        )
+        for n, camera in enumerate(self._cameras):
             x, y, z = ((points - camera.position) @ camera.rotation).T
-            ahead = z[(abs(x) * camera.fx < z * camera.width) & (abs(y) * camera.fy < z * camera.height)]
-            depth = float(np.quantile(ahead, 0.3)) if len(ahead) else self.vantage.radius
-            gaps = np.sort(np.linalg.norm(positions - camera.position, axis=1))[:3]
-            step = np.clip(gaps[-1] / 2, 0.04 * depth, 0.15 * depth) if len(gaps) > 1 else 0.1 * depth
-            target = camera.position + (camera.forward + self.rng.normal(0, 0.08, 3)) * depth
-            aimed = Camera.look_at(
-                camera.position + self.rng.normal(0, step, 3), target, -camera.rotation[:, 1]
-            )
-            moved.append(self._affordable(camera.replace(position=aimed.position, rotation=aimed.rotation)))
-        return moved
+            seen = (abs(x) * camera.fx < z * camera.width) & (abs(y) * camera.fy < z * camera.height)
+            if seen.any():
+                depths[n] = np.sort(z[seen])[int(0.3 * seen.sum())]
+                # One region of a large scene matters most to the cameras whose pictures it fills.
+                fill = np.square(self._estimate.widths[seen] / z[seen] * TUNING.usual_distance).sum()
+                odds[n] = min(fill / len(points), 0.1) if surrounded else 1.0
+        return depths, odds
+
+    def _near_pose(self, number: int) -> tuple[Camera, np.ndarray]:
+        """A pose a step away from a given one, as far as the next photo of the capture would be."""
+        camera, depth = self._cameras[number], self._depths[number]
+        gaps = np.sort([math.dist(other.position, camera.position) for other in self._cameras])[:3]
+        step = np.clip(gaps[-1] / 2, 0.04 * depth, 0.15 * depth) if len(gaps) > 1 else 0.1 * depth
+        target = camera.position + (camera.forward + self.rng.normal(0, 0.08, 3)) * depth
+        aimed = Camera.look_at(camera.position + self.rng.normal(0, step, 3), target, -camera.rotation[:, 1])
+        return self._affordable(camera.replace(position=aimed.position, rotation=aimed.rotation)), target
 
     def _affordable(self, camera: Camera) -> Camera:
         """Fewer pixels: a little by scaling, which blurs the finest splats, and the rest by cropping."""

@@ -7,25 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatpack.codec.adaptive.goals import (
-    ALPHA_GAIN,
-    BITS_PER_SQUARED_STEP,
-    LEAST_WORTH_BITS,
-    POSITION_GAIN,
-    SHAPE_GAIN,
-)
+from splatpack.codec.adaptive.goals import BITS_PER_SQUARED_STEP
 from splatpack.codec.adaptive.layout import MIDDLE_FLOOR, THIN_FLOOR
 from splatpack.kernels.quaternions import multiply
 from splatpack.kernels.rotation import normalize_rotations
 from splatpack.optimize.encoders.base import Measured
+from splatpack.optimize.error_model import error_weights
 
-_WORTH_BITS = 14.0
-"""A splat stays if removing it alone would cost this many bits' worth of error."""
-_HEAVY_BITS = 1e4
-"""Past this worth, a move costs more by changing the order of blending than by changing the footprint."""
 _LEAST_SCALE_WEIGHT = 6.0
 """An axis too thin to show would otherwise take any cheap level, however thick, and blur an edge."""
-_MADE_UP = 0.8
 _EVEN_TURN = 0.1
 _LARGEST_WEIGHT = 1e25
 _LOG_SCALE_LIMIT = 60.0
@@ -63,12 +53,6 @@ class Goals(NamedTuple):
         return self.log_alphas + np.einsum("nk,nk->n", self.pulls, misses)
 
 
-def worth_keeping(region: Measured, price: float) -> np.ndarray:
-    """The rows that earn their bits at this price, and at least one: some viewers refuse an empty file."""
-    worth = region.sensitivity.opacity
-    return np.flatnonzero(worth >= min(_WORTH_BITS * price, worth.max(initial=0)))
-
-
 def in_bits(sensitivities: np.ndarray, price: float) -> np.ndarray:
     return (sensitivities / np.float64(price)).clip(1 / _LARGEST_WEIGHT, _LARGEST_WEIGHT)
 
@@ -80,20 +64,15 @@ def best_steps(weights: np.ndarray) -> np.ndarray:
 
 def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
     """A 2DGS disc keeps its flat axis third."""
-    splats, sensitivity = region
+    splats, weights = region.splats, error_weights(region.sensitivity[rows], price)
     log_scales = splats.log_scales[rows].astype(float).clip(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT)
     axes = np.argsort(-log_scales, axis=1, kind="stable")
 
     def along(triples: np.ndarray) -> np.ndarray:
         return np.take_along_axis(triples, axes, 1)
 
-    alpha_weights = in_bits(sensitivity.opacity[rows], price)
-    pulls = sensitivity.coupling[rows] / (sensitivity.opacity[rows, None] + 1e-36)
-    turn_weights, scale_weights = (in_bits(f[rows], price) for f in (sensitivity.turns, sensitivity.scales))
-    made_up = _MADE_UP * pulls**2 * alpha_weights[:, None]
-    boost = 1 + LEAST_WORTH_BITS / alpha_weights[:, None]
-    scale_weights = np.maximum(scale_weights - made_up, 0.1 * scale_weights) * boost * SHAPE_GAIN
-    shift_weights = in_bits(sensitivity.shifts[rows], price) * (1 + alpha_weights[:, None] / _HEAVY_BITS)
+    pulls = weights.coupling / (weights.opacity[:, None] + 1e-36)
+    turn_weights, scale_weights = in_bits(weights.turns, price), in_bits(weights.scales, price)
     widened = _widen_thin_axes(along(log_scales), along(scale_weights))
     for column, values in zip((log_scales, scale_weights), widened, strict=True):
         np.put_along_axis(column, axes, values, 1)
@@ -110,11 +89,11 @@ def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
         _nearest_identity(rotations),
         along(log_scales),
         -np.logaddexp(0, -splats.opacities[rows].astype(float).clip(-20, 20)),
-        along(shift_weights) * boost * POSITION_GAIN,
-        along(turn_weights) * boost * SHAPE_GAIN,
+        along(in_bits(weights.shifts, price)),
+        along(turn_weights),
         along(scale_weights),
-        alpha_weights * ALPHA_GAIN,
-        along(pulls) * (not sensitivity.settled),
+        in_bits(weights.opacity, price),
+        along(pulls),
     )
 
 

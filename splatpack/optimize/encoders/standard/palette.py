@@ -15,7 +15,6 @@ import numpy as np
 from splatpack.kernels.centre_search import least_products
 from splatpack.optimize.encoders.base import Measured
 from splatpack.optimize.encoders.standard.choices import MATCH_BITS
-from splatpack.optimize.encoders.standard.goals import worth_keeping
 from splatpack.optimize.encoders.standard.harmonics import (
     Ladder,
     best_values,
@@ -23,6 +22,7 @@ from splatpack.optimize.encoders.standard.harmonics import (
     round_values,
     terms_of,
 )
+from splatpack.optimize.error_model import worth_keeping
 from splatpack.runtime.jit import kernel
 from splatpack.runtime.threads import split_rows
 from splatpack.scene import SH_C0
@@ -204,7 +204,7 @@ class _Clusters(NamedTuple):
 
 def _thinned(piece: Measured, price: float) -> np.ndarray:
     """The terms of the kept splats. Of those with little at stake, some stand for the rest."""
-    rows, random = worth_keeping(piece, price), np.random.default_rng(0)
+    rows, random = worth_keeping(piece.sensitivity, price), np.random.default_rng(0)
     kept = []
     for start in range(0, len(rows), 4 * _BLOCK_ROWS):
         terms = terms_of(piece, rows[start : start + 4 * _BLOCK_ROWS], price)[0]

@@ -1,0 +1,212 @@
+"""Finding the encoding of measured regions that meets a quality, a size or a count."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from splatpack.engine.job import Job
+from splatpack.optimize.encoders.base import Encoder, Measured
+from splatpack.optimize.error_model import worth_keeping
+from splatpack.optimize.merging import merge_at
+from splatpack.optimize.rate.regions import (
+    EncodedRegion,
+    MeasuredRegion,
+    encode_regions,
+    joined_sample,
+    lift_regions,
+    memory_of,
+    sample_of,
+)
+from splatpack.optimize.rate.search import Target, Trial, search
+from splatpack.optimize.tuning import TUNING
+from splatpack.optimize.views.grading import Grade
+
+_REFIT_OCTAVES = 2.0
+"""An encoder's model serves prices this far from the one that it was fitted at."""
+_COARSEST_OCTAVES = 3.0
+"""However well the held-out views score, the price stays this near the error model's for the quality."""
+_PILOT_STRIDE = 4
+_UNEVEN_OCTAVES = 0.6
+"""How far one region's price may stray from the others', to save encoding them all again: about 1.5 dB."""
+_CORRECTIONS, _LIFTS = 3, 2
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A scene's payloads in the store, and the encoder that made them."""
+
+    encoder: Encoder
+    parts: Sequence[EncodedRegion]
+
+    @property
+    def regions(self) -> list[MeasuredRegion]:
+        return [part.source for part in self.parts]
+
+    @property
+    def count(self) -> int:
+        return sum(part.kept for part in self.parts)
+
+    @property
+    def grade(self) -> Grade | None:
+        graded = [part for part in self.parts if part.errors is not None]
+        errors = [part.errors for part in graded if part.errors is not None]
+        return Grade.of(errors, [part.source.share for part in graded]) if graded else None
+
+    def payloads(self) -> Iterator[Any]:
+        return (part.payload for part in self.parts)
+
+    def with_parts(self, parts: Sequence[EncodedRegion]) -> Encoding:
+        """These in place of the same regions' parts, or beside the others."""
+        by_index = {part.source.region.index: part for part in (*self.parts, *parts)}
+        return replace(self, parts=[by_index[index] for index in sorted(by_index)])
+
+
+def find_encoding(
+    job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], sample: Sequence[Measured], target: Target
+) -> Trial[Encoding]:
+    """The encoding that best meets the target, with its grade if there is anything to look at."""
+    if not regions:
+        return trial_of(job, Encoding(encoder.fitted([], 1.0), []), target, 1.0)
+    request, price = regions[0].request, first_price(sample, regions, target)
+    highest = math.inf if target.size else price * 2**_COARSEST_OCTAVES
+    pilots = regions
+    if len(regions) >= _PILOT_STRIDE and not encoder.one_price:
+        pilots = regions[_PILOT_STRIDE // 2 :: _PILOT_STRIDE]
+    aim = target.part(sum(region.share for region in pilots) / sum(region.share for region in regions))
+    for _ in range(3):
+        fitted = job.once("Fitting the model", partial(_fitted, encoder, sample, price, regions[0].merges))
+        best = attempt(job, fitted, pilots, aim, price)
+        price = min(aim.next_price(best), highest)
+        if abs(math.log2(price / best.price)) < _REFIT_OCTAVES or request.out_of_time:
+            break
+    if len(pilots) < len(regions):
+        best = _from_pilots(job, best, regions, target, price)
+        price = min(target.next_price(best), highest)
+    best = search(
+        target, partial(attempt, job, fitted, regions, target), price, [best], highest, request.deadline
+    )
+    if target.quality:
+        return _lifted(job, best, target)
+    return (
+        best if best.grade else attempt(job, fitted, regions, Target(), best.price)._replace(size=best.size)
+    )
+
+
+def attempt(
+    job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], target: Target, price: float
+) -> Trial[Encoding]:
+    """Encode at one price. A small scene that aims at a size is graded later, once."""
+    graded = not target.size or regions[0].share < 1
+    return trial_of(
+        job, Encoding(encoder, encode_regions(job, encoder, regions, price, graded)), target, price
+    )
+
+
+def trial_of(job: Job, encoding: Encoding, target: Target, price: float) -> Trial[Encoding]:
+    return Trial(price, size_of(job, encoding) if target.size else None, encoding.grade, encoding)
+
+
+def size_of(job: Job, encoding: Encoding) -> int:
+    return job.once("Sizing", partial(encoding.encoder.size, encoding.payloads))
+
+
+def first_price(sample: Sequence[Measured], regions: Sequence[MeasuredRegion], target: Target) -> float:
+    """For a size, from a rough model in which each splat has some twenty values, at half a bit an octave."""
+    if target.quality:
+        return 2 ** ((target.quality - TUNING.default_quality) / target.slope)
+    worth = np.concatenate([piece.sensitivity.opacity[::8] for piece in sample]) + 1e-36
+    worth, prices = (
+        np.quantile(worth, (np.arange(512) + 0.5) / 512)[:, None],
+        np.exp2(np.arange(-24.0, 30, 0.25)),
+    )
+    octaves, values = np.log2(worth / (20 * prices)), 15 + 3 * sample[0].splats.sh_degree
+    count = sum(region.region.count for region in regions)
+    sizes = count * np.where(octaves > 0, 20 + values / 3 * octaves, 0).mean(0) / 8
+    return float(prices[min(np.count_nonzero(sizes > target.size), len(prices) - 1)])
+
+
+def _fitted(encoder: Encoder, sample: Sequence[Measured], price: float, merges: bool) -> Encoder:
+    return encoder.fitted([merge_at(piece, price).measured if merges else piece for piece in sample], price)
+
+
+def _from_pilots(
+    job: Job, pilot: Trial[Encoding], regions: Sequence[MeasuredRegion], target: Target, price: float
+) -> Trial[Encoding]:
+    """Encode the other regions once, and then only as many again as it takes to meet the target."""
+    encoding, encoder = pilot.result, pilot.result.encoder
+    if abs(math.log2(price / pilot.price)) > _UNEVEN_OCTAVES:
+        encoding = Encoding(encoder, [])
+    done = {region.region.index for region in encoding.regions}
+    rest = [region for region in regions if region.region.index not in done]
+    price *= (price / pilot.price) ** (len(done) / len(rest))
+    best = trial_of(job, encoding.with_parts(encode_regions(job, encoder, rest, price)), target, price)
+    for _ in range(_CORRECTIONS):
+        octaves, slack = math.log2(target.next_price(best) / best.price), target.slack(best)
+        if 0 <= slack <= (math.inf if regions[0].request.out_of_time else target.window):
+            break
+        # Those that are farthest from where the scene must go come first.
+        parts = sorted(best.result.parts, key=lambda part: part.price, reverse=octaves < 0)
+        chosen = parts[: max(2, math.ceil(abs(octaves) / _UNEVEN_OCTAVES * len(parts)))]
+        price = float(
+            np.exp2(np.mean(np.log2([part.price for part in chosen])) + octaves * len(parts) / len(chosen))
+        )
+        again = encode_regions(job, encoder, [part.source for part in chosen], price)
+        best = trial_of(job, best.result.with_parts(again), target, best.price * 2**octaves)
+    return best
+
+
+def _lifted(job: Job, best: Trial[Encoding], target: Target) -> Trial[Encoding]:
+    """With more bits for the parts that fall too far below the target, and for no others."""
+    assert target.quality is not None
+    least = target.quality - TUNING.weakest_db
+    for _ in range(_LIFTS if best.grade and best.grade.psnr >= target.quality else 0):
+        weak = [part for part in best.result.parts if part.errors and part.errors.worst < least]
+        if not weak or weak[0].source.request.out_of_time:
+            break
+        price = best.price if best.result.encoder.one_price else min(part.price for part in weak)
+        lifted = encode_regions(job, best.result.encoder, lift_regions(job, weak, least), price)
+        better = [new for new, old in zip(lifted, weak, strict=True) if _worst(new) > _worst(old) + 0.1]
+        trial = trial_of(job, best.result.with_parts(better), target, best.price)
+        if not better or not trial.grade or trial.grade.psnr < target.quality:
+            break
+        best = trial
+    return best
+
+
+def _worst(part: EncodedRegion) -> float:
+    return part.errors.worst if part.errors else math.inf
+
+
+def with_fewer_splats(
+    job: Job, regions: Sequence[MeasuredRegion], count: int, price: float
+) -> tuple[list[MeasuredRegion], list[Measured], float]:
+    """Regions that are merged and pruned to at most `count` splats in all, if that can be done.
+
+    Also gives their sample, and the price that leaves so many. The search starts from `price`.
+    """
+
+    def counted(price: float) -> Trial[None]:
+        counts = job.map("Counting splats", partial(_count_at, price), regions, memory_of(regions))
+        return Trial(price, sum(counts), None, None)
+
+    price, name = search(Target(size=count), counted, price).price, job.unique_name("fewer")
+    parts = job.map("Merging splats", partial(_store_at, price, name), regions, memory_of(regions))
+    fewer = [replace(region, version=name, merges=False) for region in regions]
+    return fewer, joined_sample(fewer, parts), price
+
+
+def _count_at(price: float, region: MeasuredRegion) -> int:
+    return len(worth_keeping(region.at(price).measured.sensitivity, price))
+
+
+def _store_at(price: float, name: str, region: MeasuredRegion) -> list[Measured]:
+    merged = region.at(price)
+    (splats, sensitivity), rows = merged.keeping(worth_keeping(merged.measured.sensitivity, price))
+    measured = Measured(splats, replace(sensitivity, keep_all=True))
+    return sample_of(region.with_version(name, merged._replace(measured=measured, rows=rows)), measured)

@@ -1,0 +1,79 @@
+"""Rate control from end to end: measure a scene, meet what is asked of it, and refine where that pays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from splatpack.engine.job import Job
+from splatpack.errors import LimitError
+from splatpack.optimize.encoders.base import Encoder, Measured
+from splatpack.optimize.rate.control import Encoding, attempt, find_encoding, size_of, with_fewer_splats
+from splatpack.optimize.rate.refinement import refine_encoding
+from splatpack.optimize.rate.regions import MeasuredRegion, measure_scene
+from splatpack.optimize.rate.request import Request
+from splatpack.optimize.rate.search import Target, Trial
+from splatpack.optimize.views.grading import Grade
+from splatpack.runtime.progress import stage
+from splatpack.source import Source
+
+Limit = Literal["quality", "size", "max_splats", "time_limit"]
+
+_PRECISION_OCTAVES = 3.0
+"""Where a count binds, values are coded this much more finely, so that the error is that of merging."""
+
+
+class Solution(NamedTuple):
+    encoding: Encoding
+    grade: Grade | None
+    """None for an empty scene."""
+    size: int | None
+    """Known only if a size was asked for."""
+    limit: Limit
+    """What decided the result."""
+
+
+def solve(source: Source, job: Job, encoder: Encoder, request: Request) -> Solution:
+    """The best encoding of `source` under `request`. It may miss a quality or a size that is out of reach."""
+    with stage("Measuring", 0.1 if request.refine else 0.5, tasks=3), encoder.warming_up():
+        regions, sample = measure_scene(source, job, request)
+    limit: Limit = "quality" if request.quality else "size"
+    target = Target(request.quality) if request.quality else Target(size=request.size)
+    with stage(f"Aiming for {target}", 0.1 if request.refine else 0.7, tasks=2):
+        best = find_encoding(job, encoder, regions, sample, target)
+        if request.size and request.quality and size_of(job, best.result) > request.size:
+            limit, target = "size", Target(size=request.size)
+            best = find_encoding(job, encoder, regions, sample, target)
+    if request.refine and regions:
+        with stage("Refining", 0.95, tasks=4):
+            best = refine_encoding(job, best, target, request.refine_steps)
+    if request.max_splats and best.result.count > request.max_splats:
+        limit, best = "max_splats", _within_count(job, best, request.max_splats, request.size, source.name)
+    size = request.size and (best.size or size_of(job, best.result))
+    return Solution(best.result, best.grade, size, "time_limit" if request.out_of_time else limit)
+
+
+def _within_count(job: Job, best: Trial[Encoding], most: int, size: int | None, name: str) -> Trial[Encoding]:
+    encoder, regions, count = best.result.encoder, best.result.regions, most
+    while count > 0:
+        fewer, sample, price = with_fewer_splats(job, regions, count, 2 * best.price)
+        trial = _encoded(job, encoder, fewer, sample, max(price / 2**_PRECISION_OCTAVES, best.price), size)
+        if trial.result.count <= most:
+            return trial
+        count = min(count - (trial.result.count - most), count * 99 // 100)  # Some formats pad their chunks.
+    raise LimitError(f"{name}: cannot be brought down to {most:,} splats in this format")
+
+
+def _encoded(
+    job: Job,
+    encoder: Encoder,
+    regions: Sequence[MeasuredRegion],
+    sample: list[Measured],
+    price: float,
+    size: int | None,
+) -> Trial[Encoding]:
+    fitted = job.once("Fitting the model", lambda: encoder.fitted(sample, price))
+    trial = attempt(job, fitted, regions, Target(), price)
+    if size and size_of(job, trial.result) > size:
+        return find_encoding(job, encoder, regions, sample, Target(size=size))
+    return trial

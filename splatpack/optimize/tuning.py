@@ -1,0 +1,119 @@
+"""The constants that decide quality, in one place. Those of a file format stay with that format.
+
+Values were chosen on plush, tree, plant, campsite and apartment, by the bytes at equal PSNR on cameras that
+the encoder never sees, under the condition that the generated scenes of `tests/optimize/test_promise.py`
+pass. "Widths" are multiples of the size of the splats in the part of the scene concerned.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # The promise
+    default_quality: float = 42.0
+    """dB. An error of two steps of an 8-bit screen."""
+    weakest_db: float = 7.0
+    """How far below the target a part may fall."""
+    floor_db: float = 5.0
+    """How far below the target the error model lets a part fall in the view that asks most of it. Other
+    views ask for other bits, so that parts come out about 4 dB better than this."""
+    unlikely_floor_db: float = 8.0
+    """The same, from a side that the capture's cameras did not see, where there is little to keep."""
+    close_up_db: float = 1.5
+    """How far below the target the median close-up may fall."""
+    safety_margin_db: float = 0.3
+    """Taken off the measured PSNR, since real cameras never quite match generated ones."""
+    dark: tuple[float, float] = (0.25, 0.5)
+    """Of white. A view whose highlights are under the first is brightened fully; over the second, not."""
+    highlight: float = 0.75
+    """Of white: where brightening puts the highlights, as a camera's exposure would."""
+    most_brightening: float = 16.0
+    """Four stops. Below that, an 8-bit photo held nothing but noise."""
+
+    # Views
+    region_splats: int = 560_000
+    """Splats that one task measures and encodes: about 1 GB at SH degree 3."""
+    surroundings_share: float = 0.2
+    """Splats from other regions that are drawn with a region, as a share of `region_splats`."""
+    likely_views: int = 80
+    """For a scene of one region. Fewer cost bytes, since sensitivities grow noisy."""
+    held_out_views: int = 25
+    """For a scene of one region. Their mean is good to about 0.4 dB."""
+    fewest_views_share: float = 0.2
+    """Of those two counts, what each region of a large scene still gets."""
+    usual_distance: float = 260.0
+    """Widths from a camera to what it looks at: training refines splats until they are 2 pixels wide."""
+    close_up_pixels: float = 1.3
+    """Pixels to a width, in a view that is aimed at a part."""
+    resolved_pixels: float = 0.7
+    """Pixels to a width, below which a view has not seen a part's detail."""
+    least_free_space: float = 10.0
+    """Widths. Nobody looks at a part from a narrower gap."""
+    coverage_draws: tuple[float, float] = (4.0, 3e6)
+    """Splats that close-ups of unseen parts may draw: so many for each splat, and so many in a scene."""
+
+    attention_bits: float = 4.0
+    """Sets how many bits follow the likely views: they then give a third of a splat's worth, and the floor
+    the rest. From none to all, sizes move by 3%."""
+
+    # What views miss
+    neighbour_share: float = 0.1
+    """Of its neighbours' visibility, what a splat is granted however hidden it was."""
+    scene_share: float = 0.02
+    """The same, of the visibility that is usual in the scene."""
+    untried_share: float = 0.5
+    """The same again, for a part that no view has tried to see."""
+    small_scene_bits: float = 1e5
+    """Worth that is shared out among all splats. A scene that is no larger than a header then stays whole."""
+
+    # The error model
+    dropped_gain: float = 1.8
+    """The rendered error of dropping splats, over the sum of what each alone would make."""
+    kept_bits: tuple[float, float] = (12.75, 2.55)
+    """The error that rounding leaves in a splat, in bits' worth: this, and this much for each SH degree."""
+    worth_bits: float = 10.0
+    """A splat stays if dropping it alone would cost this many bits' worth of error. It takes several times as
+    many to store, but the errors of neighbours that go together add up faster than their squares."""
+    position_gain: float = 1.5
+    shape_gain: float = 2.0
+    alpha_gain: float = 1.4
+    """The rendered cost of real rounding errors, over that of small errors in one splat."""
+    made_up: float = 0.8
+    """How much of a scale's error, of the part that opacity could make up for, it does."""
+    faint_bits: float = 250.0
+    faint_colour_bits: float = 50.0
+    """Geometry, and colour, are weighed as if each splat were worth this much more. Coarse errors in faint
+    splats show beyond their sensitivity: their tails come out past edges, and all blur them alike."""
+    heavy_bits: float = 1e4
+    """Past this worth, a move costs more by changing the order of blending than by changing the footprint."""
+
+    # Merging
+    merge_bits: float = 5.0
+    """Two splats are merged if that alone would cost less than this many bits' worth of error."""
+    unseen_bits: float = 0.5
+    """A splat worth less is dropped without being merged, which would only cost time."""
+    least_contrast: float = 0.01
+    """Squared colour difference that a change of outline is charged for, even against the same colour."""
+
+    # Fitting
+    fitted_merge_gain: float = 3.0
+    """How much harder splats are merged when a fit follows, which repairs most of the error."""
+    fit_price: float = 0.3
+    """The price of a bit in a fit, over the encoder's. An encoder overstates errors that it cannot see."""
+    fading_share: float = 0.6
+    """Of a splat's bits, what it pays for being e times as conspicuous."""
+    usual_splat_bits: float = 55.0
+    """What a splat takes in a `.spk`, for which the thresholds above were chosen."""
+    splats_per_step: int = 200
+    refine_steps: tuple[int, int] = (200, 1200)
+    """The default budget of `--refine`: a step for so many splats, within these bounds."""
+    bytes_per_db: float = 0.06
+    """The share of a file that a decibel costs: 0.04 without higher SH, and 0.08 with."""
+    least_saving: float = 0.02
+    """The share of the bytes that a fit must save. Less is within the noise of the held-out views."""
+
+
+TUNING = Tuning()

@@ -1,0 +1,103 @@
+"""The splats that views are planned for, drawn among their surroundings, and divided into parts."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from splatpack.kernels.sh_quantize import change_sh_degree
+from splatpack.optimize.tuning import TUNING
+from splatpack.render.camera import Camera
+from splatpack.render.frame import Frame
+from splatpack.render.renderer import Renderer
+from splatpack.render.table import BLOCK_ROWS, LOG_SCALE, OPACITY, POSITION
+from splatpack.scene import Splats
+
+_DETAIL_RANK = 0.4  # A part's detail lies in its smaller splats.
+_LOG_FAINTEST = -math.log(254)  # The logit below which a splat is never drawn.
+
+
+class Parts(NamedTuple):
+    """One entry for each block of the renderer's table: 128 splats that lie together."""
+
+    points: np.ndarray
+    """(n, 3): the centre of a typical splat, relative to the scene's origin."""
+    widths: np.ndarray
+    """The size of that splat, face on."""
+    masses: np.ndarray
+    """The sum of the splats' alphas."""
+    radii: np.ndarray
+
+
+class Subject:
+    """The first `count` rows of a renderer's table. The others only hide them, or show behind them."""
+
+    def __init__(self, renderer: Renderer, count: int | None = None) -> None:
+        self.renderer, self.table = renderer, renderer.table
+        self.count = len(renderer.scene) if count is None else count
+
+    @classmethod
+    def among(cls, splats: Splats, surroundings: Splats | None = None) -> Subject:
+        """Rows that are close must be close in space, in both. `surroundings` have no higher SH."""
+        if surroundings is None or not len(surroundings):
+            return cls(Renderer(splats, presorted=True))
+        sh_rest = change_sh_degree(surroundings.sh_rest, splats.sh_degree)
+        both = [splats.replace(extras={}), surroundings.replace(sh_rest=sh_rest, meta=splats.meta)]
+        return cls(Renderer(Splats.concatenate(both), presorted=True), len(splats))
+
+    @cached_property
+    def parts(self) -> Parts:
+        blocks = -(-self.count // BLOCK_ROWS)
+        rows = self.table.rows[: blocks * BLOCK_ROWS]
+        shows = (rows[:, OPACITY] > _LOG_FAINTEST) & (np.arange(len(rows)) < self.count)
+        logs = np.where(shows, log_face_widths(rows), np.inf).reshape(blocks, BLOCK_ROWS)
+        ranks = (_DETAIL_RANK * shows.reshape(logs.shape).sum(1)).astype(int)
+        typical = np.arange(blocks) * BLOCK_ROWS + logs.argsort(1, kind="stable")[np.arange(blocks), ranks]
+        points = rows[typical, POSITION : POSITION + 3].astype(float)
+        # No view can tell apart what float32 positions cannot, or come near enough to see a mere point.
+        radii = np.linalg.norm(self.table.bounds[3:6, :blocks], axis=0)
+        least = 1e-6 * abs(points).max(1, initial=0) + 1e-7 * radii + 1e-13
+        widths = np.maximum(np.exp(log_face_widths(rows[typical]).astype(float)), least)
+        masses = (shows / (1 + np.exp(-rows[:, OPACITY]))).reshape(logs.shape).sum(1, dtype=float)
+        return Parts(points, widths, masses, radii)
+
+    def shoot(self, camera: Camera, brightening: float | None = None, depth: bool = False) -> Shot:
+        """Draw a view. Without `brightening`, it is exposed by its own highlights."""
+        frame = self.renderer.frame(camera, 0.0, depth)
+        gain = brightening or _brightening(frame)
+        if shade := camera.background[0]:
+            frame.image += (frame.transmittance * np.float32(shade / gain))[..., None]
+        return Shot(frame, gain)
+
+
+class Shot(NamedTuple):
+    frame: Frame
+    """Over a background that brightening makes the camera's own."""
+    brightening: float
+
+    @property
+    def picture(self) -> np.ndarray:
+        """As a screen would show it."""
+        return np.clip(self.frame.image * np.float32(self.brightening), 0, 1)
+
+
+def log_face_widths(rows: np.ndarray) -> np.ndarray:
+    """For rows of a renderer's table: the log of how wide each splat looks, face on."""
+    a, b, c = (rows[..., LOG_SCALE + axis].clip(-30, 30) for axis in range(3))
+    largest = np.maximum(np.maximum(a, b), c)
+    middle = a + b + c - largest - np.minimum(np.minimum(a, b), c)
+    return (largest + np.maximum(middle, largest - 3)) / 2
+
+
+def _brightening(frame: Frame) -> float:
+    """What a viewer would do to a dark view, in which small errors then show."""
+    step = max(1, min(frame.transmittance.shape) // 48)
+    filled = 1 - frame.transmittance[::step, ::step]
+    solid = filled > 0.5 * filled.max()
+    levels = np.sort(frame.image[::step, ::step][solid].max(1) / filled[solid])
+    highlights = max(float(levels[int(0.95 * len(levels))]), 1e-6) if len(levels) else 1.0
+    darkness = np.interp(highlights, TUNING.dark, [1, 0])
+    return float(min(TUNING.highlight / highlights, TUNING.most_brightening) ** darkness)
