@@ -240,7 +240,7 @@ class _SceneRun:
         if own.photos and own.photos.psnr < _UNRELATED_DB:
             self.notes.append(
                 f"{scene.name}: the source itself scores {own.photos.psnr:.1f} dB against its photos, so the "
-                "cameras are probably not its own. gsplat and nerfstudio move a scene from COLMAP's frame."
+                "cameras are probably not its own."
             )
             note(self.notes[-1])
         poses = work / "training-cameras" / "cameras.json" if scene.training_cameras else None
