@@ -59,6 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Type", mimetypes.guess_type(name)[0] or "application/octet-stream")
         self.send_header("Content-Length", str(stop - start))
+        self.send_header("Access-Control-Allow-Origin", "*")
         self.end_headers()
         stall_at = host.stall_at if name.endswith(".spk") else None
         pause = stop if stall_at is None else min(max(stall_at, start), stop)

@@ -7,7 +7,6 @@ import re
 import subprocess
 import tempfile
 import threading
-from contextlib import ExitStack
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -18,8 +17,7 @@ from PIL import Image
 
 import splatpack
 from splatpack.scene import Metadata
-from splatpack.viewer.server import Server
-from tests.viewer.tabs import SIZE, Tab, psnr
+from tests.viewer.tabs import SIZE, psnr
 
 MANUAL = (Path(__file__).parents[2] / "docs/web.md").read_text(encoding="utf-8")
 VITE = ["node", "node_modules/vite/bin/vite.js"]
@@ -109,7 +107,7 @@ class OpenFolder(SimpleHTTPRequestHandler):
 
 
 @pytest.fixture
-def run_page(browser, project):
+def run_page(project, stack, host, new_tab):
     """Opens a page with this script beside this scene. The script ends by setting `window.isReady`."""
 
     def without_bundler(folder):
@@ -121,14 +119,14 @@ def run_page(browser, project):
         imports = {name: f"http://127.0.0.1:{cdn.server_port}{path[1:]}" for name, path in paths.items()}
         names = f'<script type="importmap">{json.dumps({"imports": imports})}</script>'
         (folder / "index.html").write_text(PAGE.replace("<script", names + "<script"), encoding="utf-8")
-        return serve(folder)
+        return host(folder).url
 
     def built(folder):
         subprocess.run(
             [*VITE, "build", folder, "--base", "./", "--logLevel", "error"], cwd=project, check=True
         )
         (folder / "scene.spk").rename(folder / "dist/scene.spk")
-        return serve(folder / "dist")
+        return host(folder / "dist").url
 
     def in_development(folder):
         command = [*VITE, folder, "--host", "127.0.0.1"]
@@ -137,12 +135,6 @@ def run_page(browser, project):
         lines = (re.sub(r"\x1b\[\d+m", "", line) for line in vite.stdout)
         return next(found[0] for line in lines if (found := re.search(r"http://127\.0\.0\.1:\d+/", line)))
 
-    def serve(folder):
-        paths = (path for path in folder.rglob("*") if path.is_file())
-        server = Server({path.relative_to(folder).as_posix(): path.read_bytes() for path in paths})
-        stack.callback(server.close)
-        return server.url
-
     def run(way, script, scene):
         folder = Path(tempfile.mkdtemp(dir=project))
         files = {"index.html": PAGE, "page.js": f"{script}\nwindow.isReady = true;", "worker.js": WORKER}
@@ -150,16 +142,14 @@ def run_page(browser, project):
             (folder / name).write_text(text, encoding="utf-8")
         (folder / "scene.spk").write_bytes(scene.read_bytes())
         url = {"script": without_bundler, "vite build": built, "vite dev": in_development}[way](folder)
-        tab = Tab(browser)
-        stack.callback(tab.page.close)
+        tab = new_tab()
         tab.page.goto(url)
-        while not tab.page.evaluate("window.isReady") and not tab.faults:
+        while not tab.page.evaluate("window.isReady"):
+            assert all("CONTENT_DECODING" in fault for fault in tab.faults)  # The page recovers from that.
             tab.page.wait_for_timeout(100)
-        assert not tab.faults
         return tab
 
-    with ExitStack() as stack:
-        yield run
+    return run
 
 
 def slow(*values):
@@ -178,6 +168,16 @@ def test_decoding_on_the_page_and_in_workers(run_page, tree_file, way):
     assert (np.float32(found["whole"]) == splatpack.read(tree_file).positions.ravel()).all()
     with splatpack.Hierarchy(tree_file) as tree:
         assert (np.float32(found["root"]) == tree.read(tree.levels[0]).positions.ravel()).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("habits", [{}, {"ranges": False}, {"compress": True}])
+def test_a_file_on_another_origin(run_page, host, tree_file, habits):
+    """Such a host hides Content-Range and Content-Encoding from the page."""
+    url = host(tree_file.parent, **habits).url + tree_file.name
+    script = f'import {{ fetchSpk }} from "splatpack"; window.scene = await fetchSpk("{url}");'
+    found = run_page("script", script, tree_file).page.evaluate("JSON.stringify([...scene.positions])")
+    assert (np.float32(json.loads(found)) == splatpack.read(tree_file).positions.ravel()).all()
 
 
 def picture(tab, camera):

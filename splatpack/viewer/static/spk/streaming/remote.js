@@ -35,6 +35,8 @@ export class RemoteFile {
   #onProgress;
   #head;
   #whole = null;
+  #asksForRanges = true;
+  #rangeFailures = 0;
   #retrying = 0;
   #closing = new AbortController();
 
@@ -77,6 +79,7 @@ export class RemoteFile {
     this.close();
     this.#closing = new AbortController();
     this.#head = this.#whole = this.size = null;
+    [this.#asksForRanges, this.#rangeFailures] = [true, 0];
   }
 
   /** Ends all requests, and makes later ones fail with the same reason. */
@@ -140,35 +143,46 @@ export class RemoteFile {
       throw new Refusal("the server answered with a web page, so the file is probably missing");
     }
     this.size = fileSize(response) ?? this.size;
-    if (status !== 206) {
+    if (status !== 206 || !this.#asksForRanges) {
       this.#whole = download;
       return this.#readWhole(offset, length);
     }
     const bytes = await download.read(0, length + 1);
-    if (bytes.length > length) {
+    const stated = Number(response.headers.get("Content-Length") ?? bytes.length);
+    if (bytes.length > length || bytes.length !== stated) {
+      // It was compressed, and a host on another origin hides the header that says so.
       download.abandon();
-      throw new Refusal("the server sent more than the range that was asked for");
+      this.#asksForRanges = false;
+      return this.#fetchOnce(offset, length, signal);
     }
     if (bytes.length && bytes.length < length) this.size ??= offset + bytes.length;
     return bytes;
   }
 
+  /** A range of a compressed reply counts compressed bytes, so such a file can only be had whole. */
   async #request(offset, length, { signal }) {
     // A browser's cache makes requests for ranges of one file wait for each other.
     const options = { cache: "no-store", ...this.#options, signal };
+    if (!this.#asksForRanges) return fetch(this.#url, options);
     const headers = new Headers(options.headers);
     headers.set("Range", `bytes=${offset}-${offset + length - 1}`);
-    const response = await fetch(this.#url, { ...options, headers }).catch(async (error) => {
-      // Chromium asks for a range uncompressed, and fails if it comes compressed, as a stored gzip file does.
-      const plain = offset === 0 ? await fetch(this.#url, options) : null;
-      if (plain && isCompressed(plain)) return plain;
-      plain?.body?.cancel().catch(() => {});
-      throw error;
-    });
-    if (response.status !== 206 || !isCompressed(response)) return response;
-    // The range counts bytes of the compressed stream, which can only be unpacked from its start.
-    response.body.cancel().catch(() => {});
-    return fetch(this.#url, options);
+    let response;
+    try {
+      response = await fetch(this.#url, { ...options, headers });
+      if (response.status !== 206 || !isCompressed(response)) return response;
+      response.body.cancel().catch(() => {});
+      response = await fetch(this.#url, options);
+    } catch (error) {
+      if (offset > 0) throw error;
+      // Chromium fails on a compressed range. Another origin hides the reason, so there it has to happen twice.
+      response = await fetch(this.#url, options);
+      if (!isCompressed(response) && ++this.#rangeFailures < 2) {
+        response.body?.cancel().catch(() => {});
+        throw error;
+      }
+    }
+    this.#asksForRanges = !response.ok;
+    return response;
   }
 
   async #readWhole(offset, length) {
