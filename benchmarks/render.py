@@ -7,6 +7,7 @@ import numpy as np
 import splatpack
 from benchmarks._quality import TEST_CAMERAS
 from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Command, Race, row
+from splatpack.jobs.opening import opening_orbit
 from splatpack.render import ssim
 
 _JUDGE = """
@@ -68,6 +69,22 @@ def similarity(bench):
 def picture(bench):
     output = bench.folder / "a.png"
     return Race(bench.cli("render", bench.ply, output, output=output))
+
+
+@row("render: choosing the opening view", (SMALL, PLUSH, LARGE))
+def opening_view(bench):
+    def choose():
+        with splatpack.open(bench.ply) as source:
+            return opening_orbit(source)
+
+    return Race(choose)
+
+
+@row("render: first picture beside compress", (), floors={LARGE: 2.0})
+def first_picture(bench):
+    picture, packed = bench.folder / "a.png", bench.folder / "a.spk"
+    compress = bench.cli("compress", bench.ply, packed, output=packed)
+    return Race(bench.cli("render", bench.ply, picture, output=picture), {"compress": compress})
 
 
 @row("render: compare, command", (), floors={PLUSH: 2.0})
