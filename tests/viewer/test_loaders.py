@@ -17,6 +17,7 @@ from PIL import Image
 
 import splatpack
 from splatpack.scene import Metadata
+from tests.support import shared
 from tests.viewer.tabs import SIZE, psnr
 
 MANUAL = (Path(__file__).parents[2] / "docs/web.md").read_text(encoding="utf-8")
@@ -193,8 +194,8 @@ def picture(tab, camera):
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).convert("RGB")) / 255
 
 
-def demo_camera():
-    pose = splatpack.demo_cameras(1)[0]
+def sized(pose):
+    """A camera of the page's size and field of view."""
     return splatpack.Camera.look_at(
         pose.position, pose.position + pose.forward, -pose.rotation[:, 1], SIZE, 50
     )
@@ -220,7 +221,7 @@ def loader_script(engine):
 def test_a_loader_streams_the_detail_that_is_asked_for(run_page, tree_file, engine, way):
     tab, camera, scene = (
         run_page(way, loader_script(engine), tree_file),
-        demo_camera(),
+        sized(splatpack.demo_cameras(1)[0]),
         splatpack.read(tree_file),
     )
     expected = splatpack.Renderer(scene).render(camera)
@@ -247,6 +248,18 @@ def test_spark_draws_every_degree_and_odd_splats(run_page, tmp_path, degree, mod
         scene.log_scales[:, 2] = -np.inf
     meta = Metadata(mode=mode, origin=(5e5, 4e6, 100))
     splatpack.write(tmp_path / "scene.spk", scene.replace(meta=meta), preset="lossless")
-    tab, camera = run_page("script", loader_script("spark"), tmp_path / "scene.spk"), demo_camera()
+    tab = run_page("script", loader_script("spark"), tmp_path / "scene.spk")
+    camera = sized(splatpack.demo_cameras(1)[0])
     drawn = scene.replace(sh_rest=scene.sh_rest[..., :15], meta=Metadata(mode=mode))
     assert psnr(picture(tab, camera), splatpack.Renderer(drawn).render(camera)) > 36 and not tab.faults
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", PROBES)
+def test_a_real_capture_matches_our_renderer(run_page, tmp_path, engine):
+    splatpack.compress(shared("scenes/plush/scene.ply"), path := tmp_path / "scene.spk")
+    tab, renderer = run_page("script", loader_script(engine), path), splatpack.Renderer(splatpack.read(path))
+    cameras = [*map(sized, splatpack.load_cameras(shared("scenes/plush/test-cameras.json"))[::4])]
+    scores = [psnr(picture(tab, camera), renderer.render(camera)) for camera in cameras]
+    print(f"{engine}: PSNR", np.round(scores, 1))
+    assert min(scores) > 30 and not tab.faults

@@ -102,13 +102,15 @@ const SPOILERS = {
   },
 };
 
-/** A frame that states 100 bytes, asks for a window of 1 GiB, and then holds 2 MiB in each four bytes. */
-function zstdBomb(file) {
-  const blocks = Buffer.alloc(40_000, Buffer.of(0xfa, 0xff, 0xff, 32));
-  blocks[blocks.length - 4] |= 1;
+/** Makes the description a frame that states 100 bytes, asks for a window of 1 GiB, and repeats this block. */
+const zstdBomb = (block) => (file) => {
+  const blocks = Buffer.alloc(10_000 * block.length, Buffer.from(block));
+  blocks[blocks.length - block.length] |= 1;
   const frame = Buffer.concat([Buffer.of(0x28, 0xb5, 0x2f, 0xfd, 0x80, 20 << 3, 100, 0, 0, 0), blocks]);
   replace(file, file.records[0], packColumns([frame], 1));
-}
+};
+const TWO_MIB_OF_SPACES = [0xfa, 0xff, 0xff, 32];
+const SIX_GB_OF_MATCHES = [(9 << 3) | 4, 0, 0, 0, 0xff, 0xff, 0xff, 0x54, 0, 0, 52, 1];
 
 /** An index of 20,000 full blocks that take no bytes. */
 function indexBomb({ preamble, records }) {
@@ -150,8 +152,9 @@ for (const path of paths) {
 }
 const [flat, fzstd] = [readFileSync(paths[0]), await import("fzstd")];
 const bombs = [
-  await outcomeOf(flat, zstdBomb),
-  await outcomeOf(flat, zstdBomb, fzstd.decompress),
+  await outcomeOf(flat, zstdBomb(SIX_GB_OF_MATCHES)),
+  await outcomeOf(flat, zstdBomb(TWO_MIB_OF_SPACES)),
+  await outcomeOf(flat, zstdBomb(TWO_MIB_OF_SPACES), fzstd.decompress),
   await outcomeOf(flat, indexBomb),
 ];
 console.log(JSON.stringify({ outcomes, changed, bombs, peakBytes: 1024 * process.resourceUsage().maxRSS }));
