@@ -1,5 +1,6 @@
 """glTF, CSV and NPZ. splat-transform is the only peer for the first two, and NumPy itself for the third."""
 
+import gzip
 from functools import partial
 
 import numpy as np
@@ -28,6 +29,12 @@ def _read(ending, bench):
     return Race(lambda: splatpack.read(source), baselines.get(ending, {}))
 
 
+def _read_gzip(bench):
+    packed = bench.folder / "scene.ply.gz"
+    packed.write_bytes(gzip.compress(bench.ply.read_bytes(), 1))
+    return Race(lambda: splatpack.read(packed), {"gzip alone": lambda: gzip.decompress(packed.read_bytes())})
+
+
 def _write(ending, bench):
     scene, ours, theirs = bench.splats, bench.folder / f"ours.{ending}", bench.folder / "peer.npz"
     arrays = dict(zip(ATTRIBUTES, scene.arrays, strict=True))
@@ -46,3 +53,4 @@ row("read CSV", _SIZES, {PLUSH: 1.5, LARGE: 1.5, SHORT: 0.8})(partial(_read, "cs
 row("write CSV", _SIZES, ceilings={SHORT: 4.0})(partial(_write, "csv"))
 row("read NPZ", _SIZES)(partial(_read, "npz"))
 row("write NPZ", _SIZES)(partial(_write, "npz"))
+row("read .ply.gz", _SIZES)(_read_gzip)

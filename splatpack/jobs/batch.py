@@ -186,10 +186,11 @@ def run_batch(plan: Plan, action: Callable[[Entry], ConvertReport], force: bool)
                 elif plan.archive and file.input not in copies and file.input != entry.input:
                     left[file.input] = f"{entry.input} failed"
             advance(1)
-    with task("Copying", len(copies)) as advance:
-        for entry in copies.values():
-            attempt(copy, entry)
-            advance(1)
+    if copies:
+        with task("Copying", len(copies)) as advance:
+            for entry in copies.values():
+                attempt(copy, entry)
+                advance(1)
     taken = [*copies, *(entry.input for entry in plan.scenes)]
     report.left = list(left)
     report.notes = [f"{result.output}: {text}" for result in report.results for text in result.notes]

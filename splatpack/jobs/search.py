@@ -90,7 +90,9 @@ def _walk(
             pending += [(top, path) for name in below if os.path.islink(path := os.path.join(folder, name))]
             in_hidden = any(part[0] == "." for part in Path(folder).relative_to(top).parts)
             for name in sorted(name for name in names if hidden or name[0] != "."):
-                if os.path.isfile(path := os.path.join(folder, name)):
+                path = os.path.join(folder, name)
+                # A broken link that is named like a scene, as on a disk that is not mounted, must fail.
+                if os.path.isfile(path) or (scene_format(name) and not os.path.exists(path)):
                     yield path, in_hidden or name[0] == "."
                 else:
                     passed[path] = "broken links, pipes and devices cannot be copied"

@@ -226,6 +226,18 @@ def test_an_archive_is_complete_or_says_what_it_lacks(tmp_path, seed):
         assert data in restored.values() or path in named, path
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs links and pipes")
+def test_links_are_followed_once_and_what_cannot_be_copied_is_named(tmp_path):
+    scenes("runs/z/a.ply", "disk/far/a.ply")
+    for link, target in ("far", "../disk/far"), ("latest", "z"), ("up", ".."), ("lost.ply", "absent"):
+        os.symlink(target, f"runs/{link}")
+    os.mkfifo("runs/pipe.ply")
+    status, out, err = run_cli("convert", "runs", "--out-dir", "out", "--to", "spk", "--copy-rest", "--json")
+    assert sorted(contents(tmp_path / "out")) == ["far/a.spk", "z/a.spk"]
+    assert sorted(json.loads(out)["left"]) == ["runs/latest", "runs/pipe.ply", "runs/up"]
+    assert status == 1 and "lost.ply: No such file" in err
+
+
 def test_a_large_folder_that_is_left_out_is_named_once(tmp_path):
     scenes("run/a.ply")
     (tmp_path / "run/images").mkdir()
