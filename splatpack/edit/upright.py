@@ -88,7 +88,7 @@ def find_upright(scene: Splats | Source, camera_rotations: np.ndarray | None = N
     axes = [*surface.axes(), *np.eye(3), *([] if held is None else [held])]
     ups = np.array([sign * axis for axis in axes for sign in (1, -1)]) + 0.0
     background = has_background(sample)
-    strengths, heights = np.array([surface.floor(up) for up in ups]).T
+    strengths, heights = np.array([surface.floor(up, not background) for up in ups]).T
     floors = np.log(np.maximum(strengths / (_CHANCE_FLOOR if background else _CHANCE_SIDE), 1))
     evidence = _FLOOR_POINTS * floors + _PLUMB_POINTS * surface.plumbness(ups)
     evidence += _LIGHT_POINTS * np.tanh(ups @ surface.light / 0.05)
@@ -245,7 +245,7 @@ class _Surface:
         square = np.exp(50 * (squares - 1)) + np.exp(-50 * squares)
         return self.flatness @ square / (self.flatness.sum() + 1e-9) - 0.135
 
-    def floor(self, up: np.ndarray) -> tuple[float, float]:
+    def floor(self, up: np.ndarray, is_cut_out: bool) -> tuple[float, float]:
         """How convincing the best floor across `up` is, from 0 to 1, and its height."""
         heights, level = self.points @ up, abs(self.normals @ up) > _LEVEL_COSINE
         low, high = np.quantile(heights, [0.01, 0.99])
@@ -260,17 +260,28 @@ class _Surface:
         best = (within * one_sided**2).argmax()
         on_floor = level & (abs(heights - levels[best]) <= slab)
         height = float(np.median(heights[on_floor]))
-
-        across = self.points - np.outer(heights, up)
-        plan = across @ np.linalg.eigh(np.cov(across.T))[1][:, 1:]
-        corner, far = np.quantile(plan, [0.01, 0.99], axis=0)
-        cells = ((plan - corner) / (far - corner + 1e-12) * _FOOTPRINT_CELLS).clip(0, _FOOTPRINT_CELLS - 1)
-        cells = cells.astype(int) @ [1, _FOOTPRINT_CELLS]
-        cover = len(np.unique(cells[on_floor])) / _FOOTPRINT_CELLS**2
         standing = heights[heights > height + slab]
         if not len(standing):
             return 0.0, height
-        # Furniture stands on a floor, while little hangs from a ceiling.
-        lowness = 1 - (standing.mean() - height) / (np.quantile(standing, 0.95) - height)
+
+        plan = self._plan(up)
+        cells = (plan * _FOOTPRINT_CELLS).clip(0, _FOOTPRINT_CELLS - 1).astype(int) @ [1, _FOOTPRINT_CELLS]
+        cover = len(np.unique(cells[on_floor])) / _FOOTPRINT_CELLS**2
         share = (self.flatness * on_floor * (abs(self.normals @ up) > 0.99)).mean()
-        return float(one_sided[best] * cover * math.sqrt(share) * np.clip(2 * lowness, 0.7, 1.2)), height
+        # Furniture stands on a floor, while little hangs from a ceiling.
+        rise = np.quantile(standing, 0.95) - height
+        lowness = np.clip(2 - 2 * (standing.mean() - height) / rise, 0.7, 1.2)
+        strength = one_sided[best] * cover * math.sqrt(share) * lowness
+        if is_cut_out and abs(up).max() > 0.998:
+            # A box-shaped object, set square to the axes, has a lid over each side and nothing in between.
+            inner = (heights[np.linalg.norm(plan - 0.5, axis=1) < 0.3] - height) / rise
+            _, between, _, lid = np.histogram(inner, [0, 0.25, 0.65, 0.75, np.inf])[0]
+            strength *= np.clip((between + 1) / (0.06 * lid + 1), 0.1, 1)
+        return float(strength), height
+
+    def _plan(self, up: np.ndarray) -> np.ndarray:
+        """(n, 2): the points seen from above, along their principal axes, nearly all from 0 to 1."""
+        across = self.points - np.outer(self.points @ up, up)
+        plan = across @ np.linalg.eigh(np.cov(across.T))[1][:, 1:]
+        low, high = np.quantile(plan, [0.01, 0.99], axis=0)
+        return (plan - low) / (high - low + 1e-12)

@@ -17,6 +17,7 @@ from splatpack.render import colmap
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import DATAPARSER_FILE, PoseFile, read_dataparser, read_pose_file
 from splatpack.render.pose_fit import ViewFit, fit_points, fit_views
+from splatpack.render.trainer_frames import COLMAP_TO_NERFSTUDIO, gsplat_frames, nerfstudio_frames
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import is_url
 from splatpack.scene import Splats
@@ -29,9 +30,14 @@ _AS_GIVEN: Frame = "", np.eye(4)
 _LEAST_SAMPLE = 200
 """Fewer splats, or sparse points, than this prove nothing about poses."""
 _LEAST_LOGIT = -2.0
+"""Fainter splats are left out of the sample: many of them are haze."""
 _POINTS_AGREE = 0.5
+"""Both shares of `fit_points` were 0.7 to 0.95 in the right frame of five real scans."""
 _POINTS_DISAGREE = 0.25
 _MANY_CAMERAS = 8
+_FAVOUR = 1.4
+"""Another frame must score this many times as well as poses that already fit."""
+_FAVOUR_FOR_FEW = 4.0
 _MOST_PLY_POINTS = 1 << 18
 
 
@@ -57,6 +63,8 @@ def find_frame(cameras: Sequence[Camera], scene: Source | Splats, guiding: bool)
         raise OptionError(
             f"{name}: the poses in {file.path} fit it neither as given nor in the frames of gsplat and "
             "nerfstudio; they are from another scene, or the scene was moved after training"
+            + f"; finding those frames needs {file.points_name}"
+            * (file.is_colmap and not len(_sparse_points(file)))
         )
     return None if frame is _AS_GIVEN else frame
 
@@ -74,48 +82,66 @@ def _pose_file(cameras: Sequence[Camera]) -> PoseFile | None:
 
 
 def _best_frame(sample: Splats, file: PoseFile, scene_name: str) -> Frame | None:
+    """Sparse points decide where they can, and else what the cameras see."""
     points = _sparse_points(file)
-    frames = [_AS_GIVEN, *_trainer_frames(file, points, scene_name)]
+    has_points = len(points) >= _LEAST_SAMPLE
+    frames = [_AS_GIVEN, *_recorded_frames(file, scene_name)]
+    # Without its points, a COLMAP model gives no way to tell nerfstudio's frame from gsplat's.
+    if has_points or not file.is_colmap or "nerfstudio" in " ".join(sample.meta.comments).lower():
+        frames += _computed_frames(file, points)
     frames = [frame for frame in frames if np.isfinite(frame[1]).all() and np.linalg.det(frame[1]) > 0]
-    if len(points) >= _LEAST_SAMPLE:
+    if has_points:
         shares = np.array([fit_points(sample, points @ to[:3, :3].T + to[:3, 3]) for _, to in frames])
-        agreement = shares[:, 1] + 0.5 * shares[:, 0] - 0.01 * np.arange(len(frames))
-        if shares[agreement.argmax(), 1] >= _POINTS_AGREE:
-            return frames[agreement.argmax()]
-        frames = [frame for frame, two in zip(frames, shares, strict=True) if max(two) >= _POINTS_DISAGREE]
+        best = int((shares.sum(1) - 0.01 * np.arange(len(frames))).argmax())
+        if shares[best].min() >= _POINTS_AGREE:
+            return frames[best]
+        recovered = best > 0 and shares[best, 1] >= _POINTS_AGREE
+        frames = [_AS_GIVEN] * int(shares[0].max() >= _POINTS_DISAGREE) + [frames[best]] * int(recovered)
 
-    # A trainer's frame comes from all the poses that it trained on, and those see nearly every splat.
-    many, best, best_score = len(file.cameras) >= _MANY_CAMERAS, None, -1.0
-    picked = file.cameras[:: 1 + len(file.cameras) // 200]
-    for frame in frames:
-        fit = fit_views(sample, [camera.moved(frame[1]) for camera in picked])
-        if frame is _AS_GIVEN:
-            misses_most = len(file.cameras) >= 2 * _MANY_CAMERAS and fit.covered < 0.4
-            if _plausible(fit, sample) and not (misses_most and has_background(sample)):
-                best, best_score = frame, fit.score * (1.5 if many else 4)
-        elif fit.on_scene >= 0.75 and fit.covered >= 0.8 and fit.score > best_score:
-            best, best_score = frame, fit.score * 1.05
-    return best
+    cameras, scores = file.cameras[:: 1 + len(file.cameras) // 200], []
+    for rank, frame in enumerate(frames):
+        moved = [camera.moved(frame[1]) for camera in cameras]
+        fit = fit_views(sample, moved)
+        if frame is not _AS_GIVEN:
+            scores.append(fit.score * 0.95**rank if _trained_on(fit, sample, moved) else -1)
+        elif len(cameras) < _MANY_CAMERAS:
+            scores.append(fit.score * _FAVOUR_FOR_FEW if _plausible(fit, sample) else -1)
+        else:
+            misses_most = len(cameras) >= 2 * _MANY_CAMERAS and fit.covered < 0.4 and has_background(sample)
+            scores.append(fit.score * _FAVOUR if _plausible(fit, sample) and not misses_most else -1)
+    return frames[int(np.argmax(scores))] if max(scores, default=-1) >= 0 else None
 
 
 def _plausible(fit: ViewFit, sample: Splats) -> bool:
-    """Most right cameras are on the scene. If it has been cropped, a few are, and they see all of it."""
-    return fit.on_scene >= 0.5 or (fit.on_scene >= 0.1 and fit.covered >= 0.8 and not has_background(sample))
+    """Most right cameras are on the scene. If it has been cropped, a few are, and they see all its detail."""
+    return fit.on_scene >= 0.5 or (fit.resolved >= 0.8 and not has_background(sample))
 
 
-def _trainer_frames(file: PoseFile, points: np.ndarray, scene_name: str) -> Iterator[Frame]:
-    """The frames that a scene trained on these poses may be in. Of two that fit alike, the earlier wins."""
-    from splatpack.render.trainer_frames import COLMAP_TO_NERFSTUDIO, gsplat_frames, nerfstudio_frames
+def _trained_on(fit: ViewFit, sample: Splats, cameras: Sequence[Camera]) -> bool:
+    """Whether these can be the poses that made the scene, which see nearly all of it and travel about it."""
+    eyes = np.array([camera.position for camera in cameras]) - sample.meta.origin
+    travel = np.linalg.norm(eyes - eyes.mean(0), axis=1).max()
+    extent = np.median(np.linalg.norm(sample.positions - eyes.mean(0), axis=1))
+    face_one_way = np.linalg.norm(np.mean([camera.forward for camera in cameras], axis=0)) > 0.7
+    return bool(fit.on_scene >= 0.75 and fit.covered >= 0.8 and (face_one_way or extent < 3 * travel))
 
+
+def _recorded_frames(file: PoseFile, scene_name: str) -> Iterator[Frame]:
+    """The frames that files name: of nerfstudio's runs, and of the COLMAP model behind a dataset."""
     to_colmap = np.linalg.pinv(file.from_colmap)
     for record in _dataparser_files(file.path, scene_name):
         with suppress(FormatError), InputFile(record) as opened:
             yield f"the frame that {record} records", read_dataparser(opened) @ to_colmap
+    if not np.allclose(to_colmap, np.eye(4)):
+        yield "COLMAP's frame", to_colmap
+
+
+def _computed_frames(file: PoseFile, points: np.ndarray) -> Iterator[Frame]:
+    """The frames that the trainers' default settings give."""
     for renaming in COLMAP_TO_NERFSTUDIO if file.is_colmap else [np.eye(4)]:
         for frame in nerfstudio_frames([camera.moved(renaming) for camera in file.cameras]):
             yield "nerfstudio's frame", frame @ renaming
-    if not np.allclose(to_colmap, np.eye(4)):
-        yield "COLMAP's frame", to_colmap
+    to_colmap = np.linalg.pinv(file.from_colmap)
     originals = [camera.moved(to_colmap) for camera in file.cameras]
     for frame in gsplat_frames(originals, points @ to_colmap[:3, :3].T + to_colmap[:3, 3]):
         yield "gsplat's frame", frame @ to_colmap

@@ -20,6 +20,8 @@ _LEAST_FILL = 0.25
 """A camera is on the scene if splats fill this share of its picture, or if it is aimed at the whole scene."""
 _LEAST_SPAN = 0.08
 """The share of the picture's width or height that the whole scene must then span."""
+_LEAST_WIDTH = 1 / 2500
+"""In their training views, splats are wider than this share of the picture."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class ViewFit:
     """The share of the cameras whose picture shows the scene, and not a speck or a corner of it."""
     covered: float
     """The share of the splats that those cameras see between them."""
+    resolved: float
+    """The same, counting only cameras near enough to tell the splats apart."""
     score: float
     """Ranks the frames of one set of poses: high for full pictures of much of the scene, from free space."""
 
@@ -37,7 +41,8 @@ class ViewFit:
 def fit_views(sample: Splats, cameras: Sequence[Camera]) -> ViewFit:
     """`sample` holds at least one splat, and all are finite."""
     points = _evenly(sample.positions, _MOST_SPLATS).astype(float) + sample.meta.origin
-    seen, views = np.zeros(len(points), bool), []
+    widths = np.exp(np.sort(_evenly(sample.log_scales, _MOST_SPLATS).clip(-60, 60), axis=1)[:, 1:].mean(1))
+    (seen, resolved), views = np.zeros((2, len(points)), bool), []
     for camera in cameras[:: -(-len(cameras) // _MOST_CAMERAS)]:
         local = (points - camera.position) @ camera.rotation
         size = np.array([camera.width, camera.height])
@@ -54,10 +59,14 @@ def fit_views(sample: Splats, cameras: Sequence[Camera]) -> ViewFit:
         aimed = inside.mean() > 0.3 and (low < 0.7).all() and (high > 0.3).all()
         on_scene = filled.mean() >= _LEAST_FILL or (aimed and (high - low).max() >= _LEAST_SPAN)
         seen |= inside & on_scene
-        clearance = distances.min() / np.median(distances[inside])
+        distance = np.median(distances[inside])
+        if on_scene and np.median(widths[inside]) / distance * camera.fx / camera.width > _LEAST_WIDTH:
+            resolved |= inside
+        clearance = distances.min() / distance
         views.append((on_scene, filled.mean(), filled[_MIDDLE, _MIDDLE].mean(), inside.mean(), clearance))
     on_scene, fill, middle, share, clearance = np.mean(views, axis=0)
-    return ViewFit(float(on_scene), float(seen.mean()), float(fill * middle * share**0.4 * clearance**0.5))
+    score = fill * middle * share**0.4 * clearance**0.5
+    return ViewFit(*map(float, (on_scene, seen.mean(), resolved.mean(), score)))
 
 
 def fit_points(sample: Splats, points: np.ndarray) -> tuple[float, float]:

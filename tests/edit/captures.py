@@ -49,5 +49,6 @@ def room(seed=0):
     """A closed, furnished room of 6 by 5, and 2.6 high. Its plain walls and ceiling have large splats."""
     rng = np.random.default_rng(seed)
     things = [box(rng, np.array([x, 0, z]), rng.uniform(0.5, 1, 3)) for x in (-2.6, 1.5) for z in (-2, 1)]
+    things.append(box(rng, np.array([-0.5, 0, -0.4]), (1, 0.75, 0.8)))
     shell = box(rng, np.array([-3, 0, -2.5]), (6, 2.6, 5), 0.1)
     return Splats.concatenate([sheet(rng, (-3, 0, -2.5), (6, 0, 0), (0, 0, 5)), shell, *things])

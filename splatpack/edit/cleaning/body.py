@@ -7,7 +7,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from splatpack.edit.cleaning.survey import Needles
+from splatpack.edit.cleaning.survey import Cells, Needles
 from splatpack.kernels.directions import unit
 from splatpack.runtime.threads import imap, split_rows
 
@@ -17,8 +17,9 @@ _NEIGHBOURS = 10
 _QUERY_ROWS = 1 << 14
 
 _OBJECT_SHARE = 0.01
+_VEIL_SHARE = 0.003
 _OBJECT_SPLATS = (100, 3000)
-"""A part with that share of the splats, kept within these bounds, is real whatever its shape."""
+"""A solid or a faint part with its share of the splats, within these bounds, is real whatever its shape."""
 _SLENDER = 8.0
 """A wire is this many times as long as wide, and a sheet as wide as thick."""
 _WIRE_SPLATS = 8
@@ -49,7 +50,8 @@ class Neighbourhood:
 
 def _pair_size(a: np.ndarray, b: np.ndarray | float) -> np.ndarray:
     """Nearer the smaller size, so a coarse background holds together but a huge splat shelters little."""
-    return np.minimum(a, b) ** 0.75 * np.maximum(a, b) ** 0.25
+    smaller = np.minimum(a, b)
+    return smaller * np.minimum(np.maximum(a, b) / smaller, 4) ** 0.25
 
 
 def _tree(points: np.ndarray) -> KDTree:
@@ -77,16 +79,16 @@ def part_means(parts: np.ndarray, counts: np.ndarray, values: np.ndarray) -> np.
     return np.bincount(parts, counts * values) / np.bincount(parts, counts)
 
 
-def real_parts(
-    parts: np.ndarray, counts: np.ndarray, centres: np.ndarray, sizes: np.ndarray, background: np.ndarray
-) -> np.ndarray:
+def real_parts(cells: Cells, parts: np.ndarray, is_faint: np.ndarray, background: np.ndarray) -> np.ndarray:
     """For each part, whether its size, its outline or its place shows that it is real."""
+    counts, centres, sizes = cells.counts, cells.centres, cells.sizes
     totals = np.bincount(parts, counts)
     offsets = [axis - part_means(parts, counts, axis)[parts] for axis in centres.T]
     covariances = np.array([[part_means(parts, counts, a * b) for a in offsets] for b in offsets]).T
     blur = part_means(parts, counts, sizes) / 2
     thickness, width, length = np.sqrt(np.linalg.eigvalsh(covariances).T.clip(0) + blur**2)
-    real = totals >= min(np.clip(_OBJECT_SHARE * totals.sum(), *_OBJECT_SPLATS), totals.max())
+    least = np.clip(np.where(is_faint, _VEIL_SHARE, _OBJECT_SHARE) * totals.sum(), *_OBJECT_SPLATS)
+    real = totals >= np.minimum(least, totals.max())
     real |= (length > _SLENDER * width) & (totals >= _WIRE_SPLATS)
     real |= (width > _SLENDER * thickness) & (totals >= _SHEET_SPLATS)
     return real | (part_means(parts, counts, background) > _BACKGROUND_SHARE)

@@ -27,6 +27,7 @@ _LEAST_SPLATS = 500
 _CLUSTER_GAP = 12.0
 _HAZE_GAP = 9.0
 _TIP_GAP = 6.0
+_WIRE_GAP = 6.0
 _FAINT_SHARE = 0.7
 _HOPS = 3
 """What is near the body joins it, and shelters what is near itself in turn, this many times."""
@@ -53,7 +54,9 @@ def find_debris(source: Source) -> dict[str, np.ndarray]:
     if cells.counts[~is_mist].sum() < len(sample) / 4:
         return nothing
     structural = in_structures(needles)
-    parts, in_body = _find_body(cells, background, _stations(needles)[structural].reshape(-1, 3))
+    wires = _stations(needles)[structural].reshape(-1, 3)
+    parts, in_body = np.zeros(len(is_mist), int), np.zeros(len(is_mist), bool)
+    parts[~is_mist], in_body[~is_mist] = _find_body(cells[~is_mist], background[~is_mist], wires)
     solid = in_body & (cells.kinds != Kind.FAINT)
     body = Neighbourhood(cells.centres[solid], cells.sizes[solid])
     doomed = ~in_body & ~is_mist
@@ -73,29 +76,25 @@ def _stations(needles: Needles) -> np.ndarray:
 
 
 def _find_body(cells: Cells, background: np.ndarray, wires: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's part, and whether that is real or near one that is. Mist is in no part, and joins none."""
-    mine = np.flatnonzero(cells.kinds != Kind.MIST)
-    centres, sizes, counts = cells.centres[mine], cells.sizes[mine], cells.counts[mine]
+    """Each cell's part, and whether that part is real, is near one that is, or lies along `wires`."""
+    centres, sizes, counts, faint = cells.centres, cells.sizes, cells.counts, cells.kinds == Kind.FAINT
     parts = connected_parts(centres, sizes)
-    real = real_parts(parts, counts, centres, sizes, background[mine])
-    widths = np.where(cells.kinds[mine] == Kind.SLIVER, 1, sizes)
-    usual_sizes = np.exp(part_means(parts, counts, np.log(widths)))
-    real[parts[Neighbourhood(wires, np.ones(len(wires))).holds(centres, _TIP_GAP)]] = True
-    # A faint cloud may be smoke or a veil, and stay, but it holds up nothing solid.
-    faint = cells.kinds[mine] == Kind.FAINT
     is_faint = part_means(parts, counts, faint) > _FAINT_SHARE
+    widths = np.exp(part_means(parts, counts, np.log(sizes) * (cells.kinds != Kind.SLIVER)))
+    real = real_parts(cells, parts, is_faint, background)
     added = real[parts]
     for _ in range(_HOPS):
         loose = np.flatnonzero(~real[parts])
-        near = np.zeros(len(loose), bool)
-        for holders, held in (added & ~faint, slice(None)), (added & faint, is_faint[parts[loose]]):
-            around = Neighbourhood(centres[holders], sizes[holders])
-            near[held] |= around.holds(centres[loose[held]], _CLUSTER_GAP, usual_sizes[parts[loose[held]]])
-        added = np.isin(parts, parts[loose[near]])
-        real[parts[added]] = True
-    every_part, in_body = np.zeros(len(cells.keys), int), np.zeros(len(cells.keys), bool)
-    every_part[mine], in_body[mine] = parts, real[parts]
-    return every_part, in_body
+        # A faint cloud may be smoke or a veil, and stay, but it holds up nothing solid.
+        for holders, held in (added & ~faint, loose), (added & faint, loose[is_faint[parts[loose]]]):
+            if len(held):
+                around = Neighbourhood(centres[holders], sizes[holders])
+                real[parts[held[around.holds(centres[held], _CLUSTER_GAP, widths[parts[held]])]]] = True
+        added = np.zeros(len(parts), bool)
+        added[loose] = real[parts[loose]]
+    on_wire = ~real[parts]
+    on_wire[on_wire] = Neighbourhood(wires, np.ones(len(wires))).holds(centres[on_wire], _WIRE_GAP)
+    return parts, (real | (part_means(parts, counts, on_wire) > 0.5))[parts]
 
 
 def _haze(cells: Cells, mist: np.ndarray, in_body: np.ndarray, body: Neighbourhood) -> np.ndarray:

@@ -64,6 +64,9 @@ class Cells:
     def kinds(self) -> np.ndarray:
         return self.keys >> 3 * _AXIS_BITS + _LEVEL_BITS
 
+    def __getitem__(self, rows: np.ndarray) -> Cells:
+        return Cells(self.keys[rows], self.counts[rows], self.centres[rows])
+
     @classmethod
     def merged(cls, pieces: list[Cells]) -> Cells:
         """One cell for each key among `pieces`, which need not be sorted."""
