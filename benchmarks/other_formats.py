@@ -1,12 +1,14 @@
-"""glTF, CSV and NPZ. splat-transform is the only peer for the first two, and NumPy itself for the third."""
+"""glTF and CSV against splat-transform, NPZ against NumPy, and USD against usd-convert-gsplat."""
 
 import gzip
+import shutil
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 
 import splatpack
-from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Race, row
+from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Command, Race, Skip, row
 from splatpack.scene import ATTRIBUTES
 
 _SIZES = (SMALL, PLUSH, LARGE)
@@ -41,6 +43,19 @@ def _write(ending, bench):
     baselines = {"NumPy": Call(lambda: np.savez(theirs, **arrays), theirs)} if ending == "npz" else {}
     return Race(Call(lambda: splatpack.write(ours, scene), ours), baselines)
 
+
+def _usd(start, end, bench):
+    if not find_spec("pxr"):
+        raise Skip("needs the usd extra")
+    source = bench.ply if start == "ply" else bench.converted(f"scene.{start}")
+    ours, theirs = bench.folder / f"ours.{end}", bench.folder / f"peer.{end}"
+    tool = start == "ply" and shutil.which("usd-convert-gsplat")
+    peers = {"usd-convert-gsplat": Command([tool, "-i", source, "-o", theirs], theirs)} if tool else {}
+    return Race(bench.cli("convert", source, ours, output=ours), peers, input=source)
+
+
+row("PLY to USD: command", (SMALL, PLUSH), {PLUSH: 2.0})(partial(_usd, "ply", "usdc"))
+row("USD to PLY: command", (SMALL, PLUSH))(partial(_usd, "usdc", "ply"))
 
 for name, ending in (("GLB", "glb"), ("CSV", "csv")):
     row(f"PLY to {name}: command", _SIZES, _TWICE)(partial(_command, "ply", ending))
