@@ -46,8 +46,9 @@ def test_a_lone_object_follows_the_file_and_is_weak():
 def test_the_side_of_a_hollow_slab_is_no_floor():
     rng = np.random.default_rng(0)
     slab = captures.box(rng, np.array([-1.5, 0, -0.5]), (3, 3, 1))
+    bottom = captures.sheet(rng, (-1.5, 0, -0.5), (3, 0, 0), (0, 0, 1))
     emblem = captures.sheet(rng, (-0.5, -1, 0.6), (1, 0, 0), (0, -1, 0))
-    assert degrees_between(edit.find_upright(Splats.concatenate([slab, emblem])).up, UP) < 3
+    assert degrees_between(edit.find_upright(Splats.concatenate([slab, bottom, emblem])).up, UP) < 3
 
 
 def test_cameras_decide_for_a_lone_object_even_if_some_are_held_sideways():
