@@ -20,6 +20,7 @@ from splatpack.jobs.options import TRAINING_CAMERAS, Force, RefineSteps, parse_c
 from splatpack.jobs.reports import CompressReport, ConvertReport
 from splatpack.jobs.scenes import Input, Scene, as_source, locate
 from splatpack.jobs.settings import CompressSettings, checked_weights
+from splatpack.lod.options import TreeOptions, parse_levels
 from splatpack.runtime.locations import Location
 from splatpack.runtime.options import Option
 from splatpack.runtime.resources import parse_size
@@ -128,6 +129,14 @@ def compress(
     ] = False,
     refine_steps: RefineSteps = None,
     lod: Annotated[bool, Option("Store levels of detail, coarse first, for streaming.")] = False,
+    levels: Annotated[
+        str | Sequence[str | float] | None,
+        Option("LIST", "The coarser levels, as shares or counts: 50%,25%,100k.", parse=str),
+    ] = None,
+    chunk_splats: Annotated[
+        int | None, Option("N", "The most splats in a streamed part, tile or block.", parse=parse_count)
+    ] = None,
+    environment: Annotated[bool, Option("Set the sky apart from the levels, to be drawn with each.")] = False,
     preset: Annotated[
         str | None,
         Option("NAME", "adaptive (the default), or one that keeps every splat: chunked, half, lossless."),
@@ -165,6 +174,7 @@ def compress(
     preset = preset or ("adaptive" if sh is None and "codec" not in options else "chunked")
     if cameras is None and preset == "adaptive":
         cameras = cameras_in(scene)
+    tree = TreeOptions(parse_levels(levels), chunk_splats, environment)
     settings = CompressSettings(
         preset=preset,
         quality=None if quality is None else float(quality),
@@ -179,7 +189,8 @@ def compress(
         refine=refine or refine_steps is not None,
         refine_steps=refine_steps,
         sh_degree=sh_degree if preset == "adaptive" else None,
-        lod=lod,
+        lod=lod or tree != TreeOptions(),
+        tree=tree,
         sh=sh,
         options=options,
     )

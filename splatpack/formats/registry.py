@@ -62,6 +62,8 @@ class Format:
     """The axes that its files are stored in. Its reader and writer turn a scene to and from RDF."""
     encoder: str | None = None
     """The module of its rate-controlled encoder, with `start`. It gives `compress` its quality and size."""
+    tree_encoder: str | None = None
+    """Likewise for its levels of detail, which `compress --lod` writes."""
     tuned: tuple[str, ...] = ()
     """The write options that the encoder chooses by itself, and that `compress` so does not take."""
     levels: Literal["never", "optional", "always"] = "never"
@@ -113,6 +115,12 @@ class Format:
             raise OptionError(f"the {self.name} format has no rate-controlled encoder; use convert")
         return import_module(self.encoder).start(*arguments, **options)
 
+    def start_tree_encoder(self, *arguments: Any, **options: Any) -> Any:
+        """Call `start` of its `tree_encoder` module."""
+        if self.tree_encoder is None:
+            raise OptionError(f"the {self.name} format holds no levels of detail")
+        return import_module(self.tree_encoder).start(*arguments, **options)
+
 
 def _sh_bits(text: str) -> int | tuple[int, ...]:
     words = text.split(",")
@@ -130,6 +138,7 @@ _TABLE_READING = {
 _AXES_READING = {
     "axes": Option("AXES", "The axes that an SPZ or USD really has, such as RUB.", flags=["--input-axes"])
 }
+_LEVEL_READING = {"level": Option("N", "The level of detail to read. 0 is the finest.", parse=int)}
 _EFFORT = Option("N", "SPZ: the zstd or gzip level. SOG: 0 to 4.", parse=int)
 _ORDER = Option("NAME", "The order of the splats; `keep` is the input's.")
 _SOG_WRITING = {
@@ -148,6 +157,7 @@ SPK = Format(
         "partial": Option("Read what is intact of a damaged .spk, or of one cut after its coarse levels.")
     },
     encoder="splatpack.optimize.encoders.spk",
+    tree_encoder="splatpack.lod.encoders.spk",
     levels="optional",
     by_range=True,
     presets=True,
@@ -191,9 +201,25 @@ _BUILT_IN = (
         "splatpack.formats.streamed_sog.format",
         ("lod-meta.json",),
         recognises=lambda probe: probe.in_json(r'"lodLevels"\s*:'),
-        read_options={"level": Option("N", "The level of detail to read. 0 is the finest.", parse=int)},
+        read_options=_LEVEL_READING,
         write_options=_SOG_WRITING,
+        tree_encoder="splatpack.lod.encoders.streamed_sog",
         tuned=("colour_error",),
+        levels="always",
+    ),
+    Format(
+        "tiles",
+        "splatpack.formats.tiles.format",
+        ("tileset.json",),
+        recognises=lambda probe: probe.in_json(r'"geometricError"\s*:'),
+        read_options=_LEVEL_READING,
+        write_options={
+            "place": Option(
+                "LAT,LON,HEIGHT[,HEADING]", "3D Tiles: where a scene without a CRS lies on the globe."
+            )
+        },
+        axes="LUF",
+        tree_encoder="splatpack.lod.encoders.tiles",
         levels="always",
     ),
     Format(
@@ -204,6 +230,7 @@ _BUILT_IN = (
         known_by_name=True,
         recognises=lambda probe: probe.in_json(r'"(KHR_gaussian_splatting|accessors|bufferViews|meshes)"'),
         axes="LUF",
+        encoder="splatpack.optimize.encoders.gltf",
         common_ending=True,
     ),
     Format(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from splatpack.errors import LimitError, OptionError
+from splatpack.lod.options import TreeOptions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -49,6 +50,7 @@ class CompressSettings:
     sh_degree: int | None = None
     """The highest SH degree to write. The source still has all its bands, for refinement to distil."""
     lod: bool = False
+    tree: TreeOptions = field(default_factory=TreeOptions)
     sh: str | None = None
     """For the fixed presets: "half", "8bit", "spz", "codebook:K" or "none"."""
     options: dict[str, Any] = field(default_factory=dict)

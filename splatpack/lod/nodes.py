@@ -2,43 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from splatpack.codec.blocks import Block
-from splatpack.engine.store import Store
+from splatpack.codec.blocks import MAX_BLOCK_SPLATS, Block
+from splatpack.errors import OptionError
 from splatpack.formats.spk.writer import block_overhead
-from splatpack.lod.tree import Level
+from splatpack.lod.octree import LARGEST_ROOT
+from splatpack.lod.options import TreeOptions
+from splatpack.lod.tree import Branching, EncodedTree
 
 _LARGEST_ERROR = float(np.finfo(np.float32).max)
 
 
-class StoredBlock(NamedTuple):
-    name: str
-    size: int
-    """What it adds to the file."""
-    bounds: tuple[float, ...]
+def spk_branching(options: TreeOptions) -> Branching:
+    """Raises `OptionError` for a tree that a `.spk` cannot hold."""
+    if options.environment:
+        raise OptionError("--environment is for lod-meta.json and tileset.json; a .spk has no such layer")
+    if (options.chunk_splats or 0) > MAX_BLOCK_SPLATS:
+        raise OptionError(f"--chunk-splats: a block of a .spk holds at most {MAX_BLOCK_SPLATS:,} splats")
+    return Branching(options.chunk_splats, min(LARGEST_ROOT, options.chunk_splats or LARGEST_ROOT))
 
 
-def store_block(store: Store, name: str, block: Block) -> StoredBlock:
-    store.put(name, block)
-    return StoredBlock(name, len(block.data) + block_overhead(tree=True), block.bounds)
+def packed_block(block: Block) -> tuple[Block, int, list[np.ndarray]]:
+    """A block with what it adds to the file, and its bounds."""
+    return block, len(block.data) + block_overhead(tree=True), [np.reshape(block.bounds, (2, 3))]
 
 
 class TreeFile:
     """Level by level from the root. Within a level, the families that gain most for their bytes come first.
 
     A capture is finest where its cameras came closest, as viewers will, so a gain counts at the node's own
-    scale. `levels` and their `blocks` are given finest first.
+    scale.
     """
 
-    def __init__(
-        self, store: Store, levels: Sequence[Level], blocks: Sequence[Sequence[StoredBlock]]
-    ) -> None:
-        bounds = [np.reshape([block.bounds for block in own], (-1, 2, 3)) for own in blocks]
+    def __init__(self, tree: EncodedTree) -> None:
+        store, levels, blocks, _ = tree
+        bounds = [np.reshape([block.boxes for block in own], (-1, 2, 3)) for own in blocks]
         for level, own, finer in zip(levels[1:], bounds[1:], bounds, strict=False):
             for node, box in zip(level, own, strict=True):
                 below = finer[node.children]

@@ -13,13 +13,23 @@ from collections.abc import Sequence
 import numpy as np
 
 MOST_CHILDREN = 8
-SMALLEST_LEVEL, LARGEST_ROOT = 24, 400
 
-_SMALLEST_CELL, _LARGEST_CELL = 1000, 8192
-# These keep all coarse levels together under 13% of the finest.
-_FIRST_SHARE, _LONE_SHARE = 1 / 12, 0.115
+# The rest shape a `.spk`, in splats. Its coarse levels together stay under 13% of the finest.
+SMALLEST_LEVEL = 24
+LARGEST_ROOT = 400
+_SMALLEST_CELL = 1000
+"""A smaller block would be mostly overhead."""
+_LARGEST_CELL = 8192
+_FIRST_SHARE = 1 / 12
+"""Of the finest level, in the next one."""
+_LONE_SHARE = 0.115
+"""The same, where the next one is the preview."""
 _LEAST_STEP, _LARGEST_STEP = 3, 8
+"""The ratio of two levels below the preview."""
 _TOP_STEP = 10
+"""The ratio of two levels above it."""
+_LEAST_REDUCTION = 4
+"""The least ratio of two levels whose counts were planned from their bytes."""
 TOP_SHARE = _TOP_STEP / (_TOP_STEP - 1)
 """The preview and the levels above it, as a multiple of the preview."""
 
@@ -40,15 +50,27 @@ def plan_levels(finest: float, preview: float) -> list[int]:
     return [round(count) for count in counts if count >= SMALLEST_LEVEL]
 
 
+def shrinking(finest: int, planned: Sequence[int]) -> list[int]:
+    """The planned counts, each held well below the one before, and ending at the first that is a root."""
+    counts = [finest]
+    for count in planned:
+        if (count := min(count, counts[-1] // _LEAST_REDUCTION)) < SMALLEST_LEVEL:
+            break
+        counts.append(count)
+        if count <= LARGEST_ROOT:
+            break
+    return counts[1:]
+
+
 def cell_splats(count: int, leaves: bool = False) -> float:
     """The most splats in a cell of a level of `count`. Larger cells pack better, but stream worse."""
     return min(max((16 if leaves else 8) * math.sqrt(count), _SMALLEST_CELL), _LARGEST_CELL)
 
 
-def split_cells(positions: np.ndarray) -> list[np.ndarray]:
-    """The ascending rows of each leaf. Their number is a power of two, and `leaf_paths` names them."""
+def split_cells(positions: np.ndarray, most: float) -> list[np.ndarray]:
+    """The ascending rows of leaves of at most `most`. There are 2ⁿ of them, and `leaf_paths` names them."""
     axes, cells = np.ascontiguousarray(positions.T), [np.arange(len(positions))]
-    while len(positions) > len(cells) * cell_splats(len(positions), leaves=True):
+    while len(positions) > len(cells) * int(most):
         cells = [half for rows in cells for half in _halves(axes, rows)]
     return cells if len(positions) else []
 

@@ -5,12 +5,9 @@ import pytest
 
 import splatpack
 from splatpack.errors import FormatError, OptionError
-from splatpack.formats.sog.writer import SogOptions
-from splatpack.formats.streamed_sog import writer as streamed_sog_writer
-from splatpack.formats.streamed_sog.writer import Node, write_tree
-from splatpack.runtime.outputs import Output
-from splatpack.scene import Splats
-from splatpack.source import MemorySource
+from splatpack.formats.cells import reach_box
+from splatpack.formats.streamed_sog import writer
+from splatpack.scene import Metadata, Splats
 from tests.interop import peers
 from tests.interop.agreement import assert_same, matched
 from tests.interop.cases import LOSS, scene
@@ -20,18 +17,19 @@ FINE, COARSE, SKY = (scene(1, count, seed=count) for count in (600, 90, 30))
 
 
 @pytest.fixture
-def index(tmp_path, monkeypatch):
-    """Three leaves and an empty one, two levels, two parts at level 0, and an environment."""
-    monkeypatch.setattr(streamed_sog_writer, "PART_SPLATS", 300)
-    leaves = [
-        Node(
-            levels={0: lambda n=n: FINE[200 * n : 200 * n + 200], 1: lambda n=n: COARSE[45 * n : 45 * n + 45]}
-        )
-        for n in range(4)
-    ]
-    with Output(path := tmp_path / "scene/lod-meta.json") as output:
-        write_tree(Node(leaves), MemorySource(FINE), output, SogOptions(), SKY)
-    return path
+def index(tmp_path):
+    """Three leaves, of which one lacks level 1, two parts at level 0, and an environment."""
+    leaves = {"00": FINE[:200], "01": FINE[200:400], "1": FINE[400:]}
+    levels = [[dict(list(leaves.items())[:2]), {"1": leaves["1"]}], [{"00": COARSE[:45], "01": COARSE[45:]}]]
+    folder = tmp_path / "scene"
+    splatpack.write(folder / "env/meta.json", SKY)
+    for level, parts in enumerate(levels):
+        for number, part in enumerate(parts):
+            splats = Splats.concatenate(list(part.values()))
+            splatpack.write(folder / writer.part_folder(level, number) / "meta.json", splats, order="keep")
+            parts[number] = [writer.Run(leaf, len(own), reach_box(own, 1)) for leaf, own in part.items()]
+    (folder / "lod-meta.json").write_bytes(writer.index_json(levels, Metadata(), 2, environment=True))
+    return folder / "lod-meta.json"
 
 
 def leaves_of(node):
@@ -80,6 +78,17 @@ def test_an_old_index_with_an_unlisted_environment_of_another_degree(index):
     back = splatpack.read(index)
     assert len(back) == 620
     assert_same(matched(back[600:], sky), sky.replace(sh_rest=np.zeros((20, 3, 3))), LOSS["sog"])
+
+
+def test_convert_writes_one_level_of_parts_and_force_leaves_none_behind(tmp_path, monkeypatch):
+    path = tmp_path / "lod-meta.json"
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "PART_SPLATS", 256)
+        splatpack.write(path, FINE)
+    assert len(leaves_of(json.loads(path.read_text())["tree"])) == 19 and (tmp_path / "0_2").is_dir()
+    assert_same(matched(splatpack.read(path), FINE), FINE, LOSS["sog"])
+    splatpack.write(path, COARSE, force=True)
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["0_0", "lod-meta.json"]
 
 
 def test_a_real_scene_level_by_level():

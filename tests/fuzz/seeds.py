@@ -21,7 +21,7 @@ from splatpack.render.camera_files import save_cameras
 from splatpack.source import MemorySource
 from tests.support import contents, random_splats
 
-SCENE_ENTRIES = ("scene.[!b]*", "lod-meta.json", "meta.json")
+SCENE_ENTRIES = ("scene.[!b]*", "lod-meta.json", "meta.json", "tileset.json")
 CAMERA_ENTRIES = ("cameras.json", "transforms.json", "images.*")
 ENTRIES = (*SCENE_ENTRIES, *CAMERA_ENTRIES, "codecs.toml")
 
@@ -53,6 +53,7 @@ _WRITTEN = {
     "sog-loose/meta.json": (_DISCS, {}),
     "sog-1/meta.json": (_SCENE, {}),
     "streamed-sog/lod-meta.json": (_SCENE, {}),
+    "tiles/tileset.json": (_RICH, {"place": "10,20,30"}),
     "glb/scene.glb": (_SCENE, {}),
     "gltf/scene.gltf": (_SCENE, {}),
     "csv/scene.csv": (_RICH[:6], {}),
@@ -99,7 +100,8 @@ def write_seeds(folder, with_extras=False):
 
     for name, (scene, options) in _WRITTEN.items():
         splatpack.write(folder / name, scene, **options)
-    for make in (_ply_dialects, _old_spz, _old_sog, _gltf_features, _other_tables, _packed, _trees, _cameras):
+    makers = _ply_dialects, _old_spz, _old_sog, _gltf_features, _foreign_tiles, _other_tables
+    for make in (*makers, _packed, _trees, _cameras):
         for name, content in make(folder):
             put(name, content)
     for name, content in _extra_formats(folder) if with_extras else ():
@@ -192,6 +194,18 @@ def _gltf_features(folder):
     ]
     model["nodes"][1]["extensions"] = instances
     yield "gltf-features/scene.gltf", model
+
+
+def _foreign_tiles(folder):
+    """Two levels on the globe, the finer in a tileset of its own."""
+    index = json.loads((folder / "tiles/tileset.json").read_text())
+    glb = (folder / "tiles" / index["root"]["content"]["uri"]).read_bytes()
+    index["asset"] = {"version": "1.0"}
+    leaf = {"refine": "ADD", "transform": np.eye(4).ravel().tolist(), "contents": [{"uri": "b.glb"}]}
+    yield "tiles-foreign/fine/more.json", index | {"root": leaf}
+    index["root"] |= {"content": {"uri": "a.glb"}, "children": [{"content": {"uri": "fine/more.json"}}]}
+    yield "tiles-foreign/tileset.json", index
+    yield from ((f"tiles-foreign/{name}", glb) for name in ("a.glb", "fine/b.glb"))
 
 
 def _other_tables(folder):

@@ -25,10 +25,10 @@ def test_levels_shrink_to_a_root_and_add_little(exponent, preview):
 @pytest.mark.parametrize("count", [0, 1, 1000, 1001, 20_001])
 def test_cells_are_even_and_do_not_overlap(count, spread):
     positions = random_splats(count, 0).positions * np.float32(spread)
-    cells = octree.split_cells(positions)
+    cells = octree.split_cells(positions, 1000)
     assert sorted(row for rows in cells for row in rows) == list(range(count))
     assert all(0 <= len(rows) - count // len(cells) <= 1 for rows in cells)
-    assert all(len(rows) <= octree.cell_splats(count, leaves=True) for rows in cells)
+    assert all(len(rows) <= 1000 for rows in cells)
     for n, rows in enumerate(cells):
         for later in cells[n + 1 :]:
             assert (positions[rows].max(0) <= positions[later].min(0)).any()

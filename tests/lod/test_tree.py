@@ -1,5 +1,4 @@
 import io
-import json
 
 import numpy as np
 import pytest
@@ -7,7 +6,6 @@ import pytest
 import splatpack
 from splatpack import Camera, Codec, Hierarchy, LimitError, Metadata, OptionError
 from tests.edit.test_decimation import SPOILERS
-from tests.interop import peers
 from tests.lod.pictures import CAMERAS, psnr, with_far_outliers
 from tests.support import random_splats, run_cli, shared
 
@@ -139,9 +137,9 @@ def test_refined_discs_stay_discs_at_every_level():
 
 def test_fitting_improves_the_preview(monkeypatch, small_regions):
     scene, qualities = splatpack.demo_scene(2900, 0), []
-    monkeypatch.setattr("splatpack.lod.adaptive._FITTING_STEPS", 20)
+    monkeypatch.setattr("splatpack.lod.encoders.spk._FITTING_STEPS", 20)
     for fewest in 10**6, 1:
-        monkeypatch.setattr("splatpack.lod.adaptive._FEWEST_TO_FIT", fewest)
+        monkeypatch.setattr("splatpack.lod.encoders.spk._FEWEST_TO_FIT", fewest)
         with Hierarchy(io.BytesIO(packed(scene, size=40_000, cameras=CAMERAS)[0])) as tree:
             qualities.append(psnr(scene, tree.read(tree.levels[-2])))
     assert qualities[1] > qualities[0] + 0.1
@@ -218,41 +216,14 @@ def test_a_flat_file_is_a_tree_of_one_level():
         assert len(tree.levels) == 1 and tree.cut(CAMERAS[0], budget=5).count == len(SCENE)
 
 
-@pytest.fixture(scope="module")
-def streamed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("streamed")
-    splatpack.write(folder / "in.ply", SCENE)
-    path = folder / "site" / "lod-meta.json"
-    status, _, err = run_cli("compress", folder / "in.ply", path, "--lod", "--palette-size", 64)
-    assert status == 0, err
-    return path
-
-
-def test_streamed_sog_holds_every_level(streamed):
-    counts = json.loads(streamed.read_text())["counts"]
-    levels = [splatpack.read(streamed, level=level) for level in range(3)]
-    assert counts == [*map(len, levels)] == [24_000, 2760, 276]
-    qualities = [psnr(SCENE, level) for level in levels]
-    assert qualities[0] > 35 > qualities[1] > 22 > qualities[2] > 14
-
-
-def test_streamed_sog_loads_in_splat_transform(streamed):
-    for level in 0, 2:
-        theirs, ours = peers.read_with_transform(streamed, level), splatpack.read(streamed, level=level)
-        assert np.allclose(np.sort(theirs.positions, axis=0), np.sort(ours.positions, axis=0), atol=1e-4)
-
-
-@pytest.mark.parametrize("count", [0, 1, 257])
-def test_streamed_sog_of_tiny_scenes(tmp_path, count):
-    splatpack.compress(random_splats(count), tmp_path / "lod-meta.json", sh_degree=1)
-    result = splatpack.read(tmp_path / "lod-meta.json")
-    assert len(result) == count and (result.sh_degree == 1 or not count)
-
-
-def test_streamed_sog_refuses_a_target_that_it_would_ignore(tmp_path):
-    with pytest.raises(OptionError, match="`quality`"):
-        splatpack.compress(SCENE, tmp_path / "lod-meta.json", quality=40)
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize("options", [{"quality": 35}, {"preset": "half"}])
+def test_levels_and_block_sizes_can_be_chosen(small_regions, options):
+    data, report = packed(SCENE[:2800], levels="100%,50%,300,25%", chunk_splats=256, lod=False, **options)
+    with Hierarchy(io.BytesIO(data)) as tree:
+        counts = [level.count for level in tree.levels]
+        assert tree.index["count"].max() <= 256
+    assert counts == pytest.approx([300, report.count / 2, report.count], rel=0.02)
+    assert any("Left out 1 of --levels" in note for note in report.notes)
 
 
 @pytest.mark.slow

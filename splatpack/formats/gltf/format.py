@@ -46,6 +46,12 @@ def open_source(file: InputFile) -> Source:
     return GltfSource(file)
 
 
+def check_repeats(file: InputFile, count: int, size: int) -> None:
+    """Refuse a scene that makes its `count` splats by placing the same few bytes over and over."""
+    if count > max(_FREE_SPLATS, _SPLATS_PER_BYTE * size):
+        raise file.error(f"makes {count:,} splats of {size:,} bytes, which no real scene does")
+
+
 class GltfSource(FileSource, FillSource):
     """Every splat primitive of the default scene, wherever its nodes place it, at the highest SH degree."""
 
@@ -102,10 +108,7 @@ class GltfSource(FileSource, FillSource):
     def _check_totals(self, decoded: int) -> None:
         if len(self._placed) > MAX_PLACEMENTS:
             raise self.file.error(f"places more than {MAX_PLACEMENTS:,} splat primitives")
-        if decoded > max(_FREE_SPLATS, _SPLATS_PER_BYTE * self._container.size):
-            raise self.file.error(
-                f"makes {decoded:,} splats of {self._container.size:,} bytes, which no real scene does"
-            )
+        check_repeats(self.file, decoded, self._container.size)
 
     def _meshes(self, mesh_count: int) -> Iterator[tuple[Document, int, np.ndarray]]:
         """The node, number and world matrix of each mesh. Without nodes, every mesh counts once."""
@@ -185,9 +188,8 @@ def _local_matrix(node: Document) -> np.ndarray:
         return node.numbers("matrix", 16).reshape(4, 4).T
     turn = np.roll(node.numbers("rotation", 4, [0, 0, 0, 1]), 1)
     matrix = np.eye(4)
-    matrix[:3, :3] = rotation_matrices(turn / (np.linalg.norm(turn) or 1)).round(
-        14
-    )  # Quarter turns are exact.
+    # Rounding makes quarter turns exact.
+    matrix[:3, :3] = rotation_matrices(turn / (np.linalg.norm(turn) or 1)).round(14)
     matrix[:3, :3] *= node.numbers("scale", 3, [1, 1, 1])
     matrix[:3, 3] = node.numbers("translation", 3, [0, 0, 0])
     return matrix

@@ -1,153 +1,104 @@
-"""Writing streamed SOG from a tree of leaves, with one part's splats in memory at a time."""
+"""Writing `lod-meta.json` over parts that are encoded already, and a plain scene as one level of parts."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from splatpack.formats.base import WriteReport
-from splatpack.formats.records import SplatRecords
+from splatpack.formats.cells import enclosing_box, morton_runs, reach_box
+from splatpack.formats.documents import retire_indexed
 from splatpack.formats.sog.files import GENERATOR, describe_metadata, store_loose, to_json
 from splatpack.formats.sog.writer import SogOptions, SogWriter
-from splatpack.kernels.morton import morton_order
-from splatpack.kernels.quaternions import rotation_matrices
-from splatpack.kernels.rotation import normalize_rotations
 from splatpack.runtime.outputs import Output
-from splatpack.runtime.progress import Listener, listen, task
-from splatpack.runtime.spill import RecordTable
 from splatpack.scene import Metadata, Splats
 from splatpack.source import MemorySource, Source
 
 PART_SPLATS = 1 << 19
-"""A part is closed once it holds this many splats."""
-LEAF_SPLATS = 1 << 15
-"""The size of a leaf, where the caller gives no tree."""
-_GRID_SAMPLE = 1 << 12
+"""The most splats in a part, by default. It is splat-transform's number too."""
+LEAVES_PER_PART = 8
+"""In a full part of the finest level. A viewer chooses a level for each leaf, and fetches whole parts."""
+BOX_SIGMAS = 1.0
+"""How far a leaf's box reaches beyond its centres, as splat-transform has it."""
+ENVIRONMENT_FOLDER = "env"
+
+_PART_NAMES = rf"(\d+_\d+|{ENVIRONMENT_FOLDER})/(meta\.json|\w+\.webp)"
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    """An inner node has `children`. A leaf has `levels`: a loader of splats for each, 0 the finest."""
+class Run(NamedTuple):
+    """The splats of one leaf at one level, which lie together in a part."""
 
-    children: Sequence[Node] = ()
-    levels: dict[int, Callable[[], Splats]] = field(default_factory=dict)
-
-    def leaves(self) -> Iterator[Node]:
-        if not self.children:
-            yield self
-        for child in self.children:
-            yield from child.leaves()
+    leaf: str
+    """The way to the leaf from the root of the tree: "0" for each first child and "1" for each second."""
+    length: int
+    box: np.ndarray
 
 
-def write_tree(
-    root: Node, like: Source, output: Output, options: SogOptions, environment: Splats | None = None
-) -> WriteReport:
-    """Write `lod-meta.json` and its parts. `like` gives the name and the header that all splats share.
+Part = Sequence[Run]
 
-    Each loader is called once: level by level, and within a level leaf by leaf, depth first. The report
-    counts the splats of level 0 and the environment.
-    """
-    writer = _Writer(like, output, replace(options, order="keep"))
-    leaves = list(root.leaves())
-    levels = 1 + max((level for leaf in leaves for level in leaf.levels), default=0)
-    with task("Writing levels", sum(len(leaf.levels) for leaf in leaves)) as advance, listen(Listener()):
-        counts = [writer.write_level(leaves, level, advance) for level in range(levels)]
-    index = {"version": 1, "asset": GENERATOR, "count": sum(counts), "counts": counts, "lodLevels": levels}
-    count = counts[0]
-    if environment is not None and len(sky := writer.ordered(environment)):
-        index["environment"], count = writer.store([sky], "env"), count + len(sky)
-    nothing = {"bound": {"min": [0, 0, 0], "max": [0, 0, 0]}, "lods": {}}
-    index |= {"filenames": writer.filenames, "tree": writer.describe([root]) or nothing}
-    text = to_json(index | describe_metadata(like.header.meta, writer.sog.options.version))
-    output.file.write(text)
-    writer.sections["other"] += len(text)
-    return WriteReport(count, dict(writer.sections), writer.sog.notes())
+
+def part_folder(level: int, number: int) -> str:
+    return f"{level}_{number}"
+
+
+def index_json(levels: Sequence[Sequence[Part]], meta: Metadata, version: int, environment: bool) -> bytes:
+    """The index of these levels, finest first. `version` is that of the parts."""
+    filenames: list[str] = []
+    lods: dict[str, dict[str, Any]] = {}
+    boxes: dict[str, list[np.ndarray]] = {}
+    for level, parts in enumerate(levels):
+        for number, runs in enumerate(parts):
+            offset = 0
+            for leaf, count, box in runs:
+                run = {"file": len(filenames), "offset": offset, "count": count}
+                lods.setdefault(leaf, {})[str(level)] = run
+                boxes.setdefault(leaf, []).append(box)
+                offset += count
+            filenames.append(f"{part_folder(level, number)}/meta.json")
+
+    def describe(leaves: list[str], depth: int) -> dict[str, Any]:
+        box = enclosing_box(box for leaf in leaves for box in boxes[leaf])
+        low, high = ([float(f"{value:.7g}") for value in corner] for corner in box)
+        if len(leaves) == 1:
+            return {"bound": {"min": low, "max": high}, "lods": lods[leaves[0]]}
+        children = [describe(list(half), depth + 1) for _, half in groupby(leaves, lambda leaf: leaf[depth])]
+        return {"bound": {"min": low, "max": high}, "children": children} if children[1:] else children[0]
+
+    counts = [sum(run.length for runs in parts for run in runs) for parts in levels]
+    index = {"version": 1, "asset": GENERATOR, "count": sum(counts), "counts": counts}
+    index |= {"lodLevels": len(levels), "filenames": filenames}
+    index |= {"environment": f"{ENVIRONMENT_FOLDER}/meta.json"} if environment else {}
+    empty = {"bound": {"min": [0, 0, 0], "max": [0, 0, 0]}, "lods": {}}
+    index["tree"] = describe(sorted(lods), 0) if lods else empty
+    return to_json(index | describe_metadata(meta, version))
+
+
+def write_index(output: Output, index: bytes) -> int:
+    """Write the index, which replaces any earlier one along with its parts. Gives its size."""
+    retire_indexed(output, _PART_NAMES)
+    return output.file.write(index)
 
 
 def write_one_level(source: Source, output: Output, options: SogOptions) -> WriteReport:
-    """A scene without a hierarchy: its leaves are runs of Morton order."""
-    records = SplatRecords(source.header.allocate(0))
-    with RecordTable(records.width, source.header.count) as table:
-        for packed in source.map(records.pack):
-            table.append(packed)
-        parts = records.in_morton_order(table, LEAF_SPLATS, _GRID_SAMPLE)
-
-        def load() -> Splats:
-            return records.unpack(next(parts)())[0]
-
-        leaves = [Node(levels={0: load}) for _ in range(0, table.count, LEAF_SPLATS)]
-        return write_tree(Node(leaves), source, output, options)
-
-
-class _Writer:
-    def __init__(self, like: Source, output: Output, options: SogOptions) -> None:
-        self.sog = SogWriter(like, options)
-        self.filenames: list[str] = []
-        self.sections: Counter[str] = Counter()
-        self._output, self._mode = output, Metadata(like.header.meta.mode)
-        self._runs: dict[Node, dict[str, Any]] = {}
-        self._corners: dict[Node, list[np.ndarray]] = {}
-
-    def ordered(self, splats: Splats) -> Splats:
-        splats = self.sog.losses.clean(splats)
-        return splats[morton_order(splats.positions)]
-
-    def write_level(self, leaves: list[Node], level: int, advance: Callable[[float], None]) -> int:
-        waiting: list[Splats] = []
-        first_file, offset, total = len(self.filenames), 0, 0
-        present = [leaf for leaf in leaves if level in leaf.levels]
-        for leaf in present:
-            if count := len(splats := self.ordered(leaf.levels[level]())):
-                run = {"file": len(self.filenames), "offset": offset, "count": count}
-                self._runs.setdefault(leaf, {})[str(level)] = run
-                self._corners.setdefault(leaf, []).extend(_box(splats))
-                waiting.append(splats)
-                offset, total = offset + count, total + count
-            if offset >= PART_SPLATS or (waiting and leaf is present[-1]):
-                self.filenames.append(self.store(waiting, f"{level}_{len(self.filenames) - first_file}"))
-                offset = 0
-            advance(1)
-        return total
-
-    def store(self, blocks: list[Splats], folder: str) -> str:
-        """Write one part, and empty `blocks`. Gives the path of its `meta.json`."""
-        part = MemorySource(Splats.concatenate(blocks))
-        blocks.clear()
-        files = self.sog.encode(part, self._mode, clean=False)
-        self.sections.update(store_loose(files, self._output, folder))
-        return f"{folder}/meta.json"
-
-    def describe(self, nodes: Sequence[Node]) -> dict[str, Any] | None:
-        """A binary tree over sibling nodes, without its empty branches."""
-        if len(nodes) == 1 and nodes[0].children:
-            return self.describe(nodes[0].children)
-        if len(nodes) == 1:
-            runs = self._runs.get(nodes[0])
-            return {"bound": _bound(self._corners[nodes[0]]), "lods": runs} if runs else None
-        halves = (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :])
-        children = [child for half in halves if (child := self.describe(half))]
-        if len(children) < 2:
-            return children[0] if children else None
-        return {
-            "bound": _bound([end for child in children for end in child["bound"].values()]),
-            "children": children,
-        }
-
-
-def _box(splats: Splats) -> tuple[np.ndarray, np.ndarray]:
-    """The corners of the box that holds every splat out to one standard deviation along its own axes."""
-    axes = rotation_matrices(normalize_rotations(splats.rotations)).transpose(1, 2, 0)
-    lengths = np.exp(np.minimum(splats.log_scales.T, 60), order="C")
-    spans = np.abs(axes) * lengths
-    reach = np.array([spans[i, i] + spans[i, i - 2] + spans[i, i - 1] for i in range(3)])
-    centres = splats.positions.T.astype(np.float64, order="C")
-    return (centres - reach).min(axis=1), (centres + reach).max(axis=1)
-
-
-def _bound(corners: Sequence[Any]) -> dict[str, list[float]]:
-    ends = {"min": np.min(corners, axis=0), "max": np.max(corners, axis=0)}
-    return {key: [float(f"{value:.7g}") for value in end] for key, end in ends.items()}
+    """Every splat at SOG's usual precision, in leaves that are runs of Morton order."""
+    sog, meta = SogWriter(source, replace(options, order="keep")), source.header.meta
+    rows = PART_SPLATS // LEAVES_PER_PART
+    digits = (source.header.count // rows).bit_length()
+    parts: list[Part] = []
+    sections: Counter[str] = Counter()
+    with morton_runs(source, sog.losses, rows) as pieces:
+        leaves = enumerate(pieces)
+        while own := list(islice(leaves, LEAVES_PER_PART)):
+            runs = [Run(f"{n:0{digits}b}", len(splats), reach_box(splats, BOX_SIGMAS)) for n, splats in own]
+            part = MemorySource(Splats.concatenate([splats for _, splats in own]))
+            own.clear()
+            files = sog.encode(part, Metadata(meta.mode), clean=False)
+            sections.update(store_loose(files, output, part_folder(0, len(parts))))
+            parts.append(runs)
+    sections["other"] += write_index(output, index_json([parts], meta, options.version, environment=False))
+    return WriteReport(sog.count, dict(sections), sog.notes())

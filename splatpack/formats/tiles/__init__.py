@@ -1,0 +1,1 @@
+"""3D Tiles with Gaussian splats, for CesiumJS."""

@@ -1,0 +1,83 @@
+"""What errors cost in splats that merging has made, without rendering them.
+
+A merged splat is seen as much, and from the same sides, as those that it stands for. The cost of an error in
+its shape or place then follows from its own footprint, at the distance from which its level is drawn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from splatpack.codec.sensitivity import COLOUR, OPACITY, Sensitivity
+from splatpack.edit.mixture import footprints, local_widths, typical_width
+from splatpack.optimize.importance.prior import unhidden_terms
+from splatpack.optimize.tuning import TUNING
+from splatpack.scene import Splats
+
+_MOST_CONTRAST = 1e3
+_COLOUR_GAIN = 2.5
+"""A merged splat has a pixel more to itself than its members had, and errors in its colour show as blotches.
+From 1 to 3 this leaves PSNR for the bytes as it is."""
+
+
+class Exposure(NamedTuple):
+    """How much pictures show of each splat."""
+
+    densities: np.ndarray
+    """(n, 2): `Sensitivity.colour` and `.opacity`, for each squared unit of the splat's footprint."""
+    directions: np.ndarray
+    """As in `Sensitivity`."""
+
+    @classmethod
+    def of(cls, splats: Splats, sensitivity: Sensitivity) -> Exposure:
+        totals = np.column_stack([sensitivity.colour, sensitivity.opacity]) + 1e-30
+        return cls(totals / _areas(splats)[:, None], sensitivity.directions)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Exposure]) -> Exposure:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def weights(self) -> np.ndarray:
+        """For merging: how well each splat is seen."""
+        return self.densities[:, 0]
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """For merging: the squared difference in colour between each splat and what lies behind it."""
+        return TUNING.least_contrast + (self.densities[:, 1] / self.densities[:, 0]).clip(max=_MOST_CONTRAST)
+
+    def take(self, rows: slice | np.ndarray) -> Exposure:
+        return Exposure(self.densities[rows], self.directions[rows])
+
+    def merged(self, splats: Splats, groups: np.ndarray) -> tuple[Exposure, np.ndarray]:
+        """That of the groups, numbered from 0, and the error that merging adds for each splat.
+
+        A splat loses what it gave the pictures, but for its own share of the group.
+        """
+        from scipy.sparse import csr_array
+
+        areas = _areas(splats)
+        shares = areas / np.bincount(groups, areas)[groups]
+        averaging = csr_array((shares, (groups, np.arange(len(groups)))))
+        energies = averaging.astype(np.float32) @ np.square(self.directions, dtype=np.float32)
+        peaks = energies.max(axis=1, keepdims=True, initial=1e-9)
+        directions = np.rint(255 * np.sqrt(energies / peaks)).astype(np.uint8)
+        return Exposure(averaging @ self.densities, directions), self.densities[:, 1] * areas * (1 - shares)
+
+    def sensitivity(self, splats: Splats) -> Sensitivity:
+        """For splats in Morton order, or nearly so. All are to be kept: merging has settled their count."""
+        terms = unhidden_terms(splats, local_widths(splats))
+        colour, worth = (self.densities.T * _areas(splats)).clip(1e-30, 1e20)
+        rows = (terms * (worth / (terms[:, OPACITY] + 1e-30))[:, None]).clip(max=1e30).astype(np.float32)
+        rows[:, COLOUR], rows[:, OPACITY] = _COLOUR_GAIN * colour, worth
+        return Sensitivity(rows, self.directions, keep_all=True)
+
+
+def _areas(splats: Splats) -> np.ndarray:
+    """Footprints in squared scene units, in float64."""
+    width = typical_width(splats)
+    return footprints(splats, width) * np.float64(width) ** 2
