@@ -219,11 +219,8 @@ def loader_script(engine):
     ],
 )
 def test_a_loader_streams_the_detail_that_is_asked_for(run_page, tree_file, engine, way):
-    tab, camera, scene = (
-        run_page(way, loader_script(engine), tree_file),
-        sized(splatpack.demo_cameras(1)[0]),
-        splatpack.read(tree_file),
-    )
+    tab = run_page(way, loader_script(engine), tree_file)
+    camera, scene = sized(splatpack.demo_cameras(1)[0]), splatpack.read(tree_file)
     expected = splatpack.Renderer(scene).render(camera)
     coarse = psnr(picture(tab, camera), expected)
     assert tab.ranges == [range(100_000)] and 0 < tab.page.evaluate("splats.drawnCount") < len(scene)
