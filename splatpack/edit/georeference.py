@@ -1,4 +1,4 @@
-"""Where a scene lies in the world, and which way its axes point.
+"""Where a scene lies in the world.
 
 Survey scanners such as XGRIDS keep float32 positions small by writing an offset and an EPSG code as PLY
 comments. Such a scene keeps its local coordinates and its comments, so that its cameras and boxes still fit.
@@ -11,14 +11,7 @@ import math
 import re
 from dataclasses import replace
 
-import numpy as np
-
-from splatpack.edit.sources import MappedSource
-from splatpack.edit.transforms import moved
-from splatpack.kernels.affine import AffineTransform
-from splatpack.kernels.sh_rotation import axes_matrix
-from splatpack.scene import Metadata, Splats
-from splatpack.source import Source
+from splatpack.scene import Metadata
 
 _SURVEY_COMMENT = re.compile(
     r"(offset[xyz]|epsg)[\s=:]+([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)", re.I | re.A
@@ -42,18 +35,3 @@ def georeferenced(meta: Metadata) -> Metadata:
     code = int(values.get("epsg", 0))  # Scanners write 0 for a scan without satellite positions.
     crs = meta.crs or (f"EPSG:{code}" if code > 0 else None)
     return replace(meta, comments=tuple(others), origin=(x, y, z), crs=crs)
-
-
-def in_axes(source: Source, axes: str) -> Source:
-    """`source` turned from the axes of its tag, or from "RDF" if it has none, to `axes`."""
-    meta = source.header.meta
-    if (meta.axes or "RDF") == axes:
-        return source
-    turn = axes_matrix(meta.axes or "RDF", axes)
-    x, y, z = (turn @ np.array(meta.origin) + 0.0).tolist()
-    affine, turned = AffineTransform(turn), replace(meta, axes=axes, origin=(x, y, z))
-
-    def turn_block(block: Splats) -> Splats:
-        return moved(block, affine).replace(meta=turned)
-
-    return MappedSource(source, turn_block)

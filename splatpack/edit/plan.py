@@ -11,7 +11,6 @@ import numpy as np
 from splatpack.edit import filters, transforms
 from splatpack.edit.attributes import set_sh_degree
 from splatpack.edit.floaters import check_floater_options, find_floaters
-from splatpack.edit.georeference import georeferenced
 from splatpack.edit.settings import Edits
 from splatpack.edit.sources import MappedSource, SelectedSource, Selection, first_block
 from splatpack.edit.upright import Upright, find_upright, up_of_axes, upright_matrix
@@ -101,18 +100,12 @@ def split_by_edits(
         centre = transforms.middle(_sample_positions(geometry))
         matrix = np.eye(4) if matrix is None else matrix.copy()
         matrix[:3, 3] -= centre + edited.header.meta.origin
-        edited, rest = _centred(edited, centre), _centred(rest, centre)
+        edited, rest = (MappedSource(each, transforms.centrer(centre)) for each in (edited, rest))
         notes.append(edited.header.meta.comments[-1] + ".")
     header = edited.header
     details |= {"removed": removed} | ({} if matrix is None else {"matrix": matrix.ravel().tolist()})
     edited.header = replace(header, details=header.details | details, notes=(*header.notes, *notes))
     return edited, rest
-
-
-def _centred(source: Source, centre: np.ndarray) -> Source:
-    # The recorded shift takes in any offset comments, which would otherwise misplace the scene.
-    source = MappedSource(source, lambda block: block.replace(meta=georeferenced(block.meta)))
-    return MappedSource(source, transforms.centrer(centre))
 
 
 def _upright_notes(found: Upright, matrix: np.ndarray) -> list[str]:

@@ -8,6 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from splatpack.edit.transforms import moved
+from splatpack.kernels.affine import AffineTransform
+from splatpack.kernels.sh_rotation import axes_matrix
 from splatpack.scene import Splats
 from splatpack.source import Part, Source
 
@@ -108,3 +111,18 @@ class ChainedSource(Source):
 def without_filter(source: Source) -> Source:
     """`source` with any `filter_3D` column fused into its splats, as merging them needs."""
     return MappedSource(source, Splats.fuse_filter) if "filter_3D" in source.header.extras else source
+
+
+def in_axes(source: Source, axes: str) -> Source:
+    """`source` turned from the axes of its tag, or from "RDF" if it has none, to `axes`."""
+    meta = source.header.meta
+    if (meta.axes or "RDF") == axes:
+        return source
+    turn = axes_matrix(meta.axes or "RDF", axes)
+    x, y, z = (turn @ np.array(meta.origin) + 0.0).tolist()
+    affine, turned = AffineTransform(turn), replace(meta, axes=axes, origin=(x, y, z))
+
+    def turn_block(block: Splats) -> Splats:
+        return moved(block, affine).replace(meta=turned)
+
+    return MappedSource(source, turn_block)

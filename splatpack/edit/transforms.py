@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from splatpack.edit.georeference import georeferenced
 from splatpack.errors import OptionError
 from splatpack.kernels.affine import AffineTransform
 from splatpack.kernels.sh_rotation import axes_matrix
@@ -131,7 +132,7 @@ def centrer(centre: np.ndarray) -> Callable[[Splats], Splats]:
     affine = AffineTransform(np.c_[np.eye(3), -centre])
 
     def move(block: Splats) -> Splats:
-        meta = block.meta
+        meta = georeferenced(block.meta)  # Offset comments left behind would misplace the scene.
         shift = " ".join(map(repr, (centre + meta.origin).tolist()))
         record = f"Recentred: add {shift} for the original coordinates" + (f" in {meta.crs}" * bool(meta.crs))
         meta = replace(meta, origin=(0.0, 0.0, 0.0), crs=None, comments=(*meta.comments, record))

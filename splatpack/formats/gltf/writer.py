@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from splatpack.edit.georeference import in_axes
+from splatpack.edit.sources import in_axes
 from splatpack.errors import LimitError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.gltf.container import CHUNK_HEADER, GLB_HEADER, WIDTHS

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from splatpack.codec.blocks import position_bounds
-from splatpack.edit.georeference import georeferenced, in_axes
-from splatpack.edit.sources import MappedSource
+from splatpack.edit.georeference import georeferenced
+from splatpack.edit.sources import MappedSource, in_axes
 from splatpack.formats.base import WriteReport
 from splatpack.formats.cells import enclosing_box, morton_runs, reach_box
 from splatpack.formats.documents import retire_indexed

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 from pxr import Gf, Tf, Usd, UsdGeom, Vt
 
-from splatpack.edit.georeference import in_axes
+from splatpack.edit.sources import in_axes
 from splatpack.errors import LimitError, OptionError, OutputError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.documents import new_member
