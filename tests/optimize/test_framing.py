@@ -119,6 +119,11 @@ def test_a_hollow_object_is_no_room():
     assert abs(orbit_of(crate, up=UP).eye).max() > 1.2
 
 
+def test_a_table_is_no_room():
+    ground, top = box((-4, 0, -4), (4, 0.06, 4), 0.06), box((-1, -1.5, -1), (1, -1.44, 1), 0.06)
+    assert orbit_of(Splats.concatenate([ground, top]), up=UP).eye[1] < -1.5
+
+
 def test_a_lifted_photo_is_seen_from_where_it_was_taken():
     x, y = (grid.ravel() for grid in np.meshgrid(np.linspace(-0.6, 0.6, 60), np.linspace(-0.4, 0.4, 40)))
     depths = np.where(np.hypot(x, y) < 0.2, 3, 1.5 / np.maximum(y, 0.1))[:, None]
@@ -184,7 +189,8 @@ def test_a_recorded_view_does_not_follow_a_scene_into_memory():
 
 
 @pytest.mark.parametrize(
-    ("name", "up"), [("stop-sign.splat", UP), ("upside-down.ply", (0, 1, 0)), ("too-close.sog", UP)]
+    ("name", "up"),
+    [("stop-sign.splat", UP), ("upside-down.ply", (0, 1, 0)), ("too-close.sog", UP), ("barrier.sog", UP)],
 )
 def test_real_objects_open_whole_and_upright(name, up):
     scene = splatpack.read(shared(f"failing/{name}"))

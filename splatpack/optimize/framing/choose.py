@@ -15,7 +15,7 @@ import numpy as np
 
 from splatpack.edit.upright import find_upright
 from splatpack.kernels.directions import unit
-from splatpack.optimize.framing.orbit import FIELD_OF_VIEW, Orbit, level_axes
+from splatpack.optimize.framing.orbit import FIELD_OF_VIEW, NARROW_SWEEP, Orbit, level_axes
 from splatpack.optimize.framing.rooms import indoor_views
 from splatpack.optimize.framing.scout import Scout
 from splatpack.optimize.framing.sketch import Sketch
@@ -34,7 +34,6 @@ _STANCES = ((15, 1), (35, 1), (25, 1.6))
 """The elevations and zooms from which a subject with a backdrop is tried."""
 _LEAST_DISTANCE = 1e-13
 """As a share of the target's coordinates. Any nearer, and doubles could not tell the eye from it."""
-_NARROW_SWEEP = 20.0
 _FILL = 0.82
 """The share of the picture's shorter side that a whole object may take. The viewer's toolbar has the rest."""
 _CONVENTION = 0.05
@@ -68,7 +67,7 @@ def _choose(sketch: Sketch, cameras: Sequence[Camera] | None, up: np.ndarray) ->
     if cameras:
         return _from_cameras(scout, cameras, whole, stands_alone)
     if _is_lifted_photo(sketch):
-        return Orbit.through((0, 0, 0), focus * [0, 0, 1], up, _NARROW_SWEEP)
+        return Orbit.through((0, 0, 0), focus * [0, 0, 1], up, NARROW_SWEEP)
     if rooms := indoor_views(subject, up, _INDOOR_VIEWS):
         glimpses = [scout.look(view) for view in rooms]
         best = int(np.argmax([glimpse.appeal * _RUNNER_UP**rank for rank, glimpse in enumerate(glimpses)]))
@@ -166,7 +165,7 @@ def _from_cameras(scout: Scout, cameras: Sequence[Camera], whole: Orbit, stands_
         return replace(whole, front=front)
     elevation = float(np.clip(np.degrees(np.arcsin(np.clip(np.median(aways @ up), -1, 1))), 10, 45))
     spread = np.degrees(np.quantile(abs(np.arctan2(aways @ np.cross(up, front), aways @ front)), 0.75))
-    sweep = 360.0 if spread > 100 else max(2 * float(spread), _NARROW_SWEEP)
+    sweep = 360.0 if spread > 100 else max(2 * float(spread), NARROW_SWEEP)
     return Orbit(target, up, front, float(np.quantile(ranges, 0.75)), elevation, sweep)
 
 
@@ -174,7 +173,7 @@ def _best_camera(scout: Scout, cameras: Sequence[Camera], whole: Orbit) -> Orbit
     """`whole` if none of them sees anything."""
     best, most = whole, 0.0
     for camera in cameras[:: -(-len(cameras) // _MOST_CAMERAS)]:
-        near = Orbit.through(-camera.forward * whole.distance / 20, (0, 0, 0), whole.up, _NARROW_SWEEP)
+        near = Orbit.through(-camera.forward * whole.distance / 20, (0, 0, 0), whole.up, NARROW_SWEEP)
         glimpse = scout.look(replace(near, target=camera.position + camera.forward * near.distance))
         if glimpse.appeal > most and glimpse.depth > 0:
             target, most = camera.position + camera.forward * glimpse.depth, glimpse.appeal

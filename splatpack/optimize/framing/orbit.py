@@ -14,6 +14,8 @@ from splatpack.render.camera import Camera
 
 FIELD_OF_VIEW = 50.0
 """Degrees across the shorter side of the picture."""
+NARROW_SWEEP = 20.0
+"""A turntable's arc, in degrees, where there is no room to walk round."""
 _NEAR = 1 / 25
 """The near plane, as a share of the distance to the target. The viewer's is the same."""
 

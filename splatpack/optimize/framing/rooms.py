@@ -10,7 +10,7 @@ import numpy as np
 
 from splatpack.kernels.directions import unit
 from splatpack.kernels.quaternions import rotation_matrices
-from splatpack.optimize.framing.orbit import Orbit, level_axes
+from splatpack.optimize.framing.orbit import NARROW_SWEEP, Orbit, level_axes
 from splatpack.optimize.framing.sketch import Sketch
 
 # Lengths are in storeys: the height from floor to ceiling, which is about 2.6 m in a home.
@@ -18,23 +18,34 @@ _EYE_LEVEL = 0.58
 _CELL = 1 / 12
 _SLAB = 0.12
 """How far a floor's or a ceiling's splats may lie from its plane."""
+_HIGHEST_CEILING = 1.4
+"""Some rooms of a storey are higher than others."""
 _HEAD_ROOM = (0.38, 0.8)
 """The heights between which nothing may stand near the eye."""
 _LEAST_WIDTH = 0.6
+"""A storey needs one place this wide, so that a shelf or a gap between rails is no room."""
 _SIGHT = 3.0
+"""How far rays are followed across the plan."""
 _BEST_RANGE = 1.5
 """The distance from which furniture is best seen."""
 
 _LAYERS = 96
 _MOST_SHEETS = 6
 _MOST_CELLS = 400
-_LEAST_SPLATS_HIGH = 12
+_LEAST_SPLATS_HIGH = 24
+"""A storey is at least this many usual splats high."""
 _LEAST_HOUSED = 0.3
 """The share of a scene's splats that must be under a ceiling and over a floor, so that a table is no room."""
-_SPOTS = 1500
+_LEAST_FREE = 0.12
+"""The share of a storey that must be free to stand in, so that foliage or haze is no room."""
+_SPOTS = 1000
 _HEADINGS = 48
+_POOLING = 0.3
+"""The radius, in storeys, over which the scores of spots are averaged."""
+_CONVENTION = 0.2
+"""The bonus, in log score, for facing the way in which such files are usually seen."""
 _TILT = 8.0
-_SWEEP = 20.0
+"""Degrees by which the view looks down."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,8 @@ class _Storey:
     roofed: np.ndarray
     standing: np.ndarray
     """Cells with a floor, a ceiling and room for a head."""
+    housed: float
+    """The share of the scene's detail that is in its roofed part."""
 
 
 def indoor_views(sketch: Sketch, up: np.ndarray, count: int) -> list[Orbit]:
@@ -62,15 +75,15 @@ def indoor_views(sketch: Sketch, up: np.ndarray, count: int) -> list[Orbit]:
         if ceiling - floor > _LEAST_SPLATS_HIGH * sketch.usual_width
     ]
     found = [storey for storey in storeys if storey is not None]
-    if not found or _housed(found, points, detail) < _LEAST_HOUSED:
+    if not found:
         return []
-    storey = max(found, key=lambda each: each.detail[each.roofed].sum() * each.height)
+    storey = max(found, key=lambda each: each.housed * math.sqrt(each.height))
     views = []
     for spot, heading, reach in _outlooks(storey, count):
         eye = np.append(storey.corner + (spot + 0.5) * _CELL * storey.height, storey.floor)
         eye[2] += _EYE_LEVEL * storey.height
         ahead = np.array([math.cos(heading), math.sin(heading), -math.tan(math.radians(_TILT))])
-        view = Orbit.through(eye @ axes, (eye + ahead * reach * storey.height) @ axes, up, _SWEEP)
+        view = Orbit.through(eye @ axes, (eye + ahead * reach * storey.height) @ axes, up, NARROW_SWEEP)
         views.append(replace(view, target=view.target + splats.meta.origin))
     return views
 
@@ -96,9 +109,10 @@ def _sheets(heights: np.ndarray, areas: np.ndarray) -> list[float]:
     totals, edges = np.histogram(heights, _LAYERS, (low - margin, high + margin), weights=areas)
     totals = np.convolve(totals, [1, 2, 1], "same")
     is_peak = (totals > np.roll(totals, 1)) & (totals >= np.roll(totals, -1))
-    peaks = np.flatnonzero(is_peak & (totals > max(2 * np.median(totals), totals.max() / 5)))
+    peaks = np.flatnonzero(is_peak & (totals > max(1.3 * np.median(totals), totals.max() / 10)))
     peaks = np.sort(peaks[np.argsort(-totals[peaks])[:_MOST_SHEETS]])
-    return ((edges[peaks] + edges[peaks + 1]) / 2).tolist()
+    middles, layer = (edges[peaks] + edges[peaks + 1]) / 2, edges[1] - edges[0]
+    return [np.average(heights, weights=areas * (abs(heights - at) < 2 * layer) + 1e-300) for at in middles]
 
 
 def _storey(
@@ -111,7 +125,7 @@ def _storey(
 ) -> _Storey | None:
     """The plan between two level sheets, if a person could stand there."""
     heights, side = (points[:, 2] - floor) / height, _CELL * height
-    inside = abs(heights - 0.5) < 0.5 + _SLAB
+    inside = (heights > -_SLAB) & (heights < _HIGHEST_CEILING)
     middle = np.median(points[inside, :2], 0)
     inside &= (abs(points[:, :2] - middle) < side * _MOST_CELLS / 2).all(1)
     if not inside.any():
@@ -125,27 +139,19 @@ def _storey(
         chosen = (values * ((heights > low) & (heights < high)))[inside]
         return np.bincount(numbers, chosen, math.prod(shape)).reshape(shape)
 
-    covers = (_box_mean(plan(level_areas, at - _SLAB, at + _SLAB), 5) / side**2 for at in (0, 1))
+    sheets = plan(level_areas, -_SLAB, _SLAB), plan(level_areas, 1 - _SLAB, _HIGHEST_CEILING)
+    covers = (_box_mean(sheet, 5) / side**2 for sheet in sheets)
     roofed = np.minimum(*covers) > 0.5
     obstacles = plan(upright_areas, *_HEAD_ROOM) / (side * height * (_HEAD_ROOM[1] - _HEAD_ROOM[0]))
     # A table, or the floor between two storeys, is in the way too.
     crowding = _box_mean(obstacles + plan(level_areas, 2 * _SLAB, _HEAD_ROOM[1]) / side**2, 3)
     standing = (_box_mean(roofed, 3) > 0.99) & (crowding < 0.04)
     is_wide = _box_mean(roofed, round(_LEAST_WIDTH / _CELL)).max() > 0.9
-    if not is_wide or standing.sum() * _CELL**2 < 0.1:
+    housed = float(plan(detail, -_SLAB, 1 + _SLAB)[roofed].sum() / detail.sum())
+    if not is_wide or housed < _LEAST_HOUSED or standing.sum() < _LEAST_FREE * roofed.sum():
         return None
-    return _Storey(floor, height, corner, obstacles, plan(detail, _SLAB / 2, 1 - _SLAB), roofed, standing)
-
-
-def _housed(storeys: list[_Storey], points: np.ndarray, detail: np.ndarray) -> float:
-    """The share of the detail that is in these storeys, their floors and ceilings included."""
-    housed = np.zeros(len(points), bool)
-    for storey in storeys:
-        cells = np.floor((points[:, :2] - storey.corner) / (_CELL * storey.height)).astype(int)
-        near = abs((points[:, 2] - storey.floor) / storey.height - 0.5) < 0.5 + _SLAB
-        near &= ((cells >= 0) & (cells < storey.roofed.shape)).all(1)
-        housed[near] |= storey.roofed[tuple(cells[near].T)]
-    return float(np.average(housed, weights=detail))
+    furniture = plan(detail, _SLAB / 2, 1 - _SLAB)
+    return _Storey(floor, height, corner, obstacles, furniture, roofed, standing, housed)
 
 
 def _outlooks(storey: _Storey, count: int) -> list[tuple[np.ndarray, float, float]]:
@@ -158,13 +164,17 @@ def _outlooks(storey: _Storey, count: int) -> list[tuple[np.ndarray, float, floa
     steps = np.rint(ways[..., None] * ranges / _CELL).astype(int) + len(ranges)
     cells = tuple(spots.T[:, :, None, None] + steps[:, None])
     obstacles = np.pad(storey.obstacles, len(ranges))[cells]
-    detail = np.pad(np.sqrt(storey.detail) * storey.roofed, len(ranges))[cells]
+    detail = np.pad(np.sqrt(_box_mean(storey.detail, 3).clip(0)) * storey.roofed, len(ranges))[cells]
     clear = np.exp(obstacles - obstacles.cumsum(2))
     seen = detail * clear * ranges**2 * np.exp(-((ranges / _BEST_RANGE) ** 2))
     depths = (clear * np.pad(storey.roofed, len(ranges))[cells]).sum(2) + 1
     # A wall that fills one side of the picture spoils it, so the field of view is averaged in logarithms.
     field = np.exp(5 * (ways.T @ ways - 1))
-    scores = np.log(seen.sum(2) + 0.05 * seen.sum(2).mean() + 1e-30) @ field + np.log(depths) @ field
+    field /= field.sum(0)
+    scores = np.log((seen.sum(2) + 0.05 * seen.sum(2).mean() + 1e-30) * depths) @ field
+    # Pooling neighbours, and a liking for one heading, keep the choice from hanging on the sample's noise.
+    nearness = np.exp(-((spots[:, None] - spots) ** 2).sum(2) * (_CELL / _POOLING) ** 2)
+    scores = nearness @ scores / nearness.sum(1, keepdims=True) - _CONVENTION * ways[0]
     reaches = ((seen @ ranges) @ field + 1e-30) / (seen.sum(2) @ field + 1e-30)
     best: list[tuple[np.ndarray, float, float]] = []
     while len(best) < count and scores.max() > -np.inf:
