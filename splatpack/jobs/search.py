@@ -13,6 +13,7 @@ from splatpack.formats.documents import indexed_files
 from splatpack.formats.registry import (
     FOLDER_INDEXES,
     SEED_CLOUDS,
+    SPK,
     files_of,
     open_source,
     recognise,
@@ -21,6 +22,9 @@ from splatpack.formats.registry import (
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import beside, identity
 from splatpack.runtime.progress import note
+
+_MACOS_ATTRIBUTES = "._"
+"""On other systems' disks, macOS keeps the attributes of NAME in ._NAME."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ def search(tops: Sequence[str], outputs: str, skip: Collection[str], hidden: boo
     for path, is_hidden in paths.items():
         if os.path.normpath(path) in parts:
             continue
-        if is_hidden:
+        is_spk = scene_format(path) is SPK and not os.path.basename(path).startswith(_MACOS_ATTRIBUTES)
+        if is_hidden and not is_spk:
             contents.passed[path] = "hidden files are not copied"
         else:
             contents.files.append(path)
@@ -107,7 +112,7 @@ def _as_scene(path: str, skip: Collection[str], is_hidden: bool) -> FoundScene |
     """A file that may well be something else is opened to see. Any other is taken at its name."""
     name, format = os.path.basename(path), scene_format(path)
     is_zip, is_seed = format is None and name.lower().endswith(".zip"), name.lower() in SEED_CLOUDS
-    if (format is None and not is_zip) or name.startswith("._"):  # macOS keeps a file's attributes in ._NAME.
+    if (format is None and not is_zip) or name.startswith(_MACOS_ATTRIBUTES):
         return None
     # A packed file is never plain, so that `decompress` does unpack a .ply.gz.
     if format and format.name in skip and name.lower().endswith(format.endings):

@@ -175,7 +175,7 @@ class InputFile:
     def sibling(self, relative: str) -> InputFile:
         """Open a file that this one names. Refuses URLs, and paths that leave this file's folder."""
         clean = inner_path(relative)
-        if clean is None:
+        if clean is None or ("::" in clean and is_url(self.name)):  # That would chain another URL.
             raise self.error(f"names {relative!r}, which is outside its folder")
         if re.search("[\ud800-\udfff]", clean):
             raise self.error(f"names {relative!r}, which is not valid text")
@@ -248,7 +248,9 @@ class DerivedFile(InputFile):
 def inner_path(relative: str) -> str | None:
     """A name that an index gives, with forward slashes and no detours. None if it leaves the folder."""
     clean = posixpath.normpath(relative.replace("\\", "/"))
-    return None if ":" in clean or "\0" in clean or clean.split("/")[0] in ("", "..") else clean
+    # A colon can make a URL or a drive. Except on Windows, it may also be part of a name.
+    is_rooted = re.search(":" if os.name == "nt" else r":/|^[a-zA-Z]:", clean)
+    return None if is_rooted or "\0" in clean or clean.split("/")[0] in ("", "..", "~") else clean
 
 
 class _Window(io.RawIOBase):

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import io
 import os
+import re
 import shutil
 import stat
 from collections.abc import Collection, Iterable
@@ -145,6 +146,8 @@ class Output:
         if self.path is None:
             raise OutputError(f"{self.name}: this format is several files; pass a path, not a file object")
         target = locations.beside(self.path, relative)
+        if re.search("[\ud800-\udfff]", relative):
+            raise OutputError(f"{target}: an index cannot hold this name, which is not valid text")
         _check(target, self._force, self._inputs)
         if target in self._parts:
             raise OutputError(f"{target}: would be written twice")

@@ -180,7 +180,7 @@ def grow_tree(rng):
                 splatpack.write(
                     path, random_splats(5 + step, 0, step), format="ply" if ".gz" in ending else None
                 )
-            except splatpack.OutputError:  # Another scene has the name of one of its parts.
+            except splatpack.OutputError:  # The name of one of its parts is taken, or is not text.
                 continue
             if ".gz" in ending:
                 path.write_bytes(gzip.compress(path.read_bytes()))

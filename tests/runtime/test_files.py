@@ -105,7 +105,18 @@ def test_no_spelling_of_the_input_is_an_output(tmp_path, monkeypatch, spelling):
 
 @posix_only
 @pytest.mark.parametrize(
-    "name", ["../other", "a/../../other", "..\\other", "{other}", "file://{other}", "link"]
+    "name",
+    [
+        "../other",
+        "a/../../other",
+        "..\\other",
+        "{other}",
+        "file://{other}",
+        "file:{other}",
+        "C:x",
+        "~/x",
+        "link",
+    ],
 )
 def test_an_index_cannot_name_what_is_outside_its_folder(tmp_path, name):
     (tmp_path / "scene").mkdir()
