@@ -101,7 +101,8 @@ def test_odd_scenes_lose_nothing():
     broken = captures.yard()
     broken.positions[::7], broken.log_scales[1::7, 2], broken.opacities[2::7] = np.nan, -np.inf, np.inf
     broken.positions[3], broken.log_scales[3] = 1e38, 90
-    for odd in scene[:0], scene[:1], scene[:499], at_one_point, all_mist, broken:
+    dots = captures.yard().replace(log_scales=np.full((len(broken), 3), -6.5))
+    for odd in scene[:0], scene[:1], scene[:499], at_one_point, all_mist, dots, broken:
         assert len(edit.clean(odd)) == len(odd)
 
 

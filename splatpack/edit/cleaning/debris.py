@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from splatpack.edit.cleaning.body import (
@@ -21,6 +23,8 @@ KINDS = ("clusters", "needles", "haze")
 
 _LEAST_SPLATS = 500
 """A smaller scene has too little body to judge anything by."""
+_LEAST_BODY = 0.7
+"""The share of a scene that is taken to be real, at least."""
 
 # Distances from the body at which things are in free space, in splat sizes. They are the widest that still
 # found 90% of the floaters planted 15 sizes from an indoor object, a tree and a drone survey.
@@ -45,18 +49,28 @@ def clean(scene: Splats) -> Splats:
 
 def find_debris(source: Source) -> dict[str, np.ndarray]:
     """For each of `KINDS`, the sorted row numbers that `clean` removes. Splats with NaN are left alone."""
-    nothing = dict.fromkeys(KINDS, np.empty(0, np.int64))
     sample = sample_splats(source)
-    if len(sample) < _LEAST_SPLATS:
-        return nothing
-    gauge, cells, needles = survey(source, Gauge.of(sample, source.header.count))
+    if len(sample) >= _LEAST_SPLATS:
+        gauge = Gauge.of(sample, source.header.count)
+        # In a cloud of dots, splats are far smaller than the gaps between them, and the unit must grow.
+        for growth in 1, 4, 16, 64:
+            if found := _judge(source, replace(gauge, unit=growth * gauge.unit)):
+                return found
+    return dict.fromkeys(KINDS, np.empty(0, np.int64))
+
+
+def _judge(source: Source, gauge: Gauge) -> dict[str, np.ndarray] | None:
+    """None if too little of the scene holds together at this gauge."""
+    gauge, cells, needles = survey(source, gauge)
     is_mist, background = cells.kinds == Kind.MIST, gauge.is_background(cells.centres, cells.sizes)
-    if cells.counts[~is_mist].sum() < len(sample) / 4:
-        return nothing
+    if is_mist.all():
+        return None
     structural = in_structures(needles)
     wires = _stations(needles)[structural].reshape(-1, 3)
     parts, in_body = np.zeros(len(is_mist), int), np.zeros(len(is_mist), bool)
     parts[~is_mist], in_body[~is_mist] = _find_body(cells[~is_mist], background[~is_mist], wires)
+    if cells.counts[in_body].sum() < _LEAST_BODY * (cells.counts.sum() + len(needles.rows)):
+        return None
     solid = in_body & (cells.kinds != Kind.FAINT)
     body = Neighbourhood(cells.centres[solid], cells.sizes[solid])
     doomed = ~in_body & ~is_mist
