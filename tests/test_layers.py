@@ -2,7 +2,6 @@
 
 import ast
 import graphlib
-import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -34,10 +33,6 @@ LAYERS = [
 ]
 """A part may import itself and the rows above it."""
 
-NOT_YET = [
-    r"splatpack\.(lod|optimize)\S* splatpack\.jobs\S*",
-]
-
 PLACES = {part: (depth, part) for depth, row in enumerate(LAYERS) for part in row}
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -63,11 +58,7 @@ def imports(module):
             home = resolve_name("." * node.level + (node.module or ""), package)
             names = [f"{home}.{alias.name}" for alias in node.names if alias.name != "__version__"]
             found |= {name if name in MODULES else home for name in names}
-    return {
-        other
-        for other in found & MODULES.keys()
-        if not any(re.fullmatch(p, f"{module} {other}") for p in NOT_YET)
-    }
+    return found & MODULES.keys()
 
 
 @pytest.fixture(scope="module")

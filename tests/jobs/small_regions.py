@@ -4,7 +4,7 @@ import splatpack
 
 SHRUNK = {
     "splatpack.engine.runs._RUN_ROWS": 1,
-    "splatpack.jobs.fixed._REGION_SPLATS": 1,
+    "splatpack.jobs.fixed._FIXED_REGION_SPLATS": 1,
 }
 
 TUNED = {"region_splats": 1000, "likely_views": 16, "held_out_views": 8}

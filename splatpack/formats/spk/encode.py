@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from splatpack.errors import OptionError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses
 from splatpack.formats.records import SplatRecords, collect
-from splatpack.formats.spk.writer import write_spk
+from splatpack.formats.spk.writer import Node, write_spk
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
 from splatpack.runtime.spill import RecordTable
@@ -43,8 +44,12 @@ def choose_codec(
     return codec.with_sh(sh), {"preset": codec.name, "order": codec.order} | ({"sh": sh} if sh else {})
 
 
-class Encoding:
-    """The steps of encoding one scene, each on one block. It pickles, so that they can run anywhere."""
+class FixedEncoder:
+    """Encodes one scene by a `Codec`, with no rendering. It pickles, so that its steps can run anywhere.
+
+    `write` drives every such encoding. Callers differ only in how they arrange the splats into blocks: sorted
+    here (`encode_source`), region by region in a job, or as the nodes of a tree.
+    """
 
     def __init__(self, source_header: Header, name: str, codec: Codec, settings: dict[str, Any]) -> None:
         self.codec, self._source_header, self._name = codec, source_header, name
@@ -67,13 +72,33 @@ class Encoding:
         """A block as `clean` gives it, with no rows."""
         return dataclasses.replace(self.header, extras=self._carried).allocate(0)
 
-    def fit(self, picks: Iterable[Splats]) -> FittedCodec:
-        """The codec, fitted to what `pick` gave."""
-        return self.codec.fit(Splats.concatenate([self.empty(), *picks]))
+    def write(
+        self,
+        output: Output,
+        picks: Callable[[], Iterable[Splats]],
+        encode: Callable[[FittedCodec], tuple[Iterable[Block], Sequence[Node] | None]],
+        step: Callable[[str, Callable[[], FittedCodec]], FittedCodec] = lambda name, fit: fit(),
+    ) -> WriteReport:
+        """Fit the codec, encode, and write the file.
+
+        `picks` gives what `pick` makes of each block, if the codec needs a sample. `encode` gives the blocks,
+        and their tree if they have one. `step` runs the fitting, and lets a job save the result.
+        """
+
+        def fit() -> FittedCodec:
+            return self.codec.fit(Splats.concatenate([self.empty(), *(picks() if self.needs_sample else ())]))
+
+        fitted = step("Fitting", fit)
+        report = write_spk(output, self.header, fitted.stages, fitted.tables, *encode(fitted))
+        if not self.codec.is_lossless:
+            losses = self._losses()
+            losses.dropped = self.header.count - report.count
+            report.notes += losses.notes()
+        return report
 
     @property
     def needs_sample(self) -> bool:
-        """Whether `fit` needs any picks."""
+        """Whether any stage learns a table from the scene."""
         used = [s for s in self.codec.stages if self.header.sh_degree or s.attributes != ("sh_rest",)]
         return any(type(stage).fit is not Stage.fit for stage in used)
 
@@ -94,12 +119,6 @@ class Encoding:
         pieces = (splats[start : start + step] for start in range(0, len(splats), step))
         return [fitted.encode(order.arranged(piece)) for piece in pieces]
 
-    def notes(self, written: int) -> list[str]:
-        """What was lost, given how many splats were written."""
-        losses = self._losses()
-        losses.dropped = self.header.count - written
-        return [] if self.codec.is_lossless else losses.notes()
-
     def _losses(self) -> Losses:
         like = MemorySource(Splats.empty())
         like.header, like.name = self._source_header, self._name
@@ -109,26 +128,26 @@ class Encoding:
 
 def encode_source(source: Source, output: Output, codec: Codec, settings: dict[str, Any]) -> WriteReport:
     """`settings` go into the file's metadata."""
-    encoding = Encoding(source.header, source.name, codec, settings)
-    header = encoding.header
-    fitted = encoding.fit(source.tracked_map("Sampling", encoding.pick) if encoding.needs_sample else ())
-    records = _Records(encoding, fitted)
-    streams = codec.order == "input" and codec.block_splats <= PART_ROWS
-    with RecordTable(records.plain.width, header.count) as table:
-        if streams:
-            runs = source.map(lambda block: encoding.encode(fitted, encoding.clean(block)))
-        else:
-            collect(source, lambda block: records.pack(encoding.clean(block)), table)
-            runs = _from_table(table, records, encoding, fitted)
-        report = write_spk(output, header, fitted.stages, fitted.tables, _counted(runs, header.count))
-    report.notes += encoding.notes(report.count)
-    return report
+    encoder = FixedEncoder(source.header, source.name, codec, settings)
+    with ExitStack() as stack:
+
+        def encode(fitted: FittedCodec) -> tuple[Iterable[Block], None]:
+            if codec.order == "input" and codec.block_splats <= PART_ROWS:
+                runs = source.map(lambda block: encoder.encode(fitted, encoder.clean(block)))
+            else:
+                records = _Records(encoder, fitted)
+                table = stack.enter_context(RecordTable(records.plain.width, source.header.count))
+                collect(source, lambda block: records.pack(encoder.clean(block)), table)
+                runs = _from_table(table, records, encoder, fitted)
+            return _counted(runs, source.header.count), None
+
+        return encoder.write(output, lambda: source.tracked_map("Sampling", encoder.pick), encode)
 
 
 def _from_table(
-    table: RecordTable, records: _Records, encoding: Encoding, fitted: FittedCodec
+    table: RecordTable, records: _Records, encoder: FixedEncoder, fitted: FittedCodec
 ) -> Iterator[list[Block]]:
-    order, rows = ORDERS[encoding.codec.order], encoding.codec.block_splats
+    order, rows = ORDERS[encoder.codec.order], encoder.codec.block_splats
     parts = records.plain.in_morton_order(table, rows, _GRID_SAMPLE) if order.spatial else table.parts(rows)
 
     def encode(part: Callable[[], np.ndarray]) -> list[Block]:
@@ -148,9 +167,9 @@ def _counted(runs: Iterable[list[Block]], total: int) -> Iterator[Block]:
 class _Records:
     """Splats as rows of bytes, for sorting. Where the codec allows, SH travels as its finished codes."""
 
-    def __init__(self, encoding: Encoding, fitted: FittedCodec) -> None:
-        self._stages, empty = fitted.stages, encoding.empty()
-        compact = not any(s.reads_sh for s in fitted.stages) and not ORDERS[encoding.codec.order].arrange
+    def __init__(self, encoder: FixedEncoder, fitted: FittedCodec) -> None:
+        self._stages, empty = fitted.stages, encoder.empty()
+        compact = not any(s.reads_sh for s in fitted.stages) and not ORDERS[encoder.codec.order].arrange
         early = (i for i, s in enumerate(fitted.stages) if s.row_wise and s.attributes == ("sh_rest",))
         self._early = next(early, None) if compact else None
         codes = {} if self._early is None else self._stages[self._early].encode(empty)
