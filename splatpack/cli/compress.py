@@ -38,15 +38,16 @@ def main(
         scene, output = batch.input_and_output(paths)
         return run(scene, default_output(scene, writing.ending(SPK)) if output is None else output, cameras)
 
+    from splatpack.jobs.arguments import cameras_beside
     from splatpack.jobs.batch import Entry, plan_batch, run_batch
-    from splatpack.jobs.trainers import find_cameras, training_root
+    from splatpack.jobs.trainers import training_root
 
     preset = options.get("preset")
 
     def run_entry(entry: Entry) -> Any:
         renders = preset == "adaptive" or (preset is None and options.get("sh") in (None, "none"))
         own_poses = cameras is None and renders and entry.searched and training_root(Path(entry.input))
-        return run(entry.input, entry.output, find_cameras(Path(entry.input)) if own_poses else cameras)
+        return run(entry.input, entry.output, cameras_beside(Path(entry.input)) if own_poses else cameras)
 
     ending, archive = batch.to or writing.ending(SPK), preset == "lossless"
     plan = plan_batch(paths, batch.out_dir, ending, [SPK.name], archive=archive, copy_rest=batch.copy_rest)

@@ -22,19 +22,28 @@ def stream_format(output: Location, default: str) -> str | None:
     return default if location_path(output) is None and not split_ending(file_name(output))[1] else None
 
 
-def cameras_in(scene: Scene) -> Path | None:
+class FoundCameras(tuple["Camera", ...]):
+    """Poses that lay beside a scene. Nobody asked for them, so if they do not fit it they are left out."""
+
+
+def cameras_beside(scene: Path) -> FoundCameras | None:
+    path = find_cameras(scene)
+    return FoundCameras(loaded_cameras(path) or ()) if path else None
+
+
+def cameras_in(scene: Scene) -> FoundCameras | None:
     """The training poses, if the scene is a trainer's folder that has them."""
     if not isinstance(scene, str | os.PathLike) or not os.path.isdir(file_name(scene)):
         return None
     found = Path(str(locate(scene)))
-    cameras = find_cameras(found)
-    note(f"Using {found}, " + (f"with the poses in {cameras}." if cameras else "and found no poses for it."))
-    return cameras
+    path = find_cameras(found)
+    note(f"Using {found}, " + (f"with the poses in {path}." if path else "and found no poses for it."))
+    return cameras_beside(found)
 
 
 def loaded_cameras(cameras: Cameras | None) -> tuple[Camera, ...] | None:
-    if cameras is None:
-        return None
+    if cameras is None or isinstance(cameras, FoundCameras):
+        return cameras
     from splatpack.render.camera_files import as_cameras
 
     return tuple(as_cameras(cameras))

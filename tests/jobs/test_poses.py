@@ -5,10 +5,12 @@ import struct
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import splatpack
 from splatpack import Edits, edit
+from splatpack.cli import main
 from splatpack.errors import OptionError
 from splatpack.jobs.poses import placed_cameras
 from splatpack.render import Camera, load_cameras
@@ -183,6 +185,26 @@ def test_poses_that_fit_no_frame_are_refused_but_plain_ones_are_drawn(tmp_path, 
         splatpack.compare(scene, scene, cameras=write_colmap(tmp_path / "model", cameras))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.ply", "model"]
     assert placed_cameras(cameras, scene) == (tuple(cameras), [])
+
+
+def test_unfit_poses_that_were_only_found_in_a_folder_are_left_out(tmp_path, capture):
+    write_colmap(
+        tmp_path / "run/sparse/0", [camera.moved(np.diag([20.0, 20, 20, 1])) for camera in capture[1]]
+    )
+    splatpack.write(tmp_path / "run/scene.ply", capture[0])
+    report = splatpack.convert(tmp_path / "run", tmp_path / "a.ply", edits=Edits(upright=True))
+    assert any(note.startswith("Did without the poses") for note in report.notes)
+
+
+def test_render_draws_colmap_poses_in_the_scenes_frame(tmp_path, capture):
+    (scene, cameras), points = capture, capture[0].positions[::40].astype(float)
+    model = write_colmap(tmp_path / "model", cameras, points)
+    for name, subject in ("a", scene), ("b", edit.transform(scene, as_gsplat(cameras, points, True))):
+        splatpack.write(tmp_path / f"{name}.ply", subject)
+        paths = [str(tmp_path / f"{name}.{ending}") for ending in ("ply", "png")]
+        assert main.run(["render", *paths, "--cameras", str(model), "--view", "3"]) == 0
+    a, b = (np.asarray(Image.open(tmp_path / f"{name}.png"), float) for name in "ab")
+    assert a.mean() > 20 and abs(a - b).mean() < 0.5
 
 
 def test_another_scenes_model_is_refused_by_its_points(tmp_path, capture):
