@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -107,3 +108,16 @@ def test_quick_things_import_nothing_heavy(tmp_path, code, absent):
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert not absent & set(done.stdout.splitlines()[-1].split())
+
+
+def test_the_architecture_page_names_real_files_and_these_layers():
+    page = (ROOT.parent / "docs/architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", page)
+    assert not [path for path in paths if not (ROOT / path).exists() and not (ROOT.parent / path).exists()]
+    table = page.partition("## A scene")[0]
+    rows = [re.findall(r"`(\w+)", cell) for cell in re.findall(r"(?m)^\| (`.*?) \|", table)]
+    depths = [max(PLACES[part][0] for part in row) for row in rows]
+    assert depths == sorted(depths, reverse=True)
+    assert {part for row in rows for part in row} == {part for part in PLACES if "." not in part} - {
+        "__main__"
+    }
