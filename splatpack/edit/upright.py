@@ -4,6 +4,7 @@ Candidate directions are the commonest surface normals, the scene's principal ax
 Each, with either sign, collects evidence in points, where one point is about a factor of e in the odds:
 
 * a floor: a level sheet that spans the scene, with things on it and next to nothing under it;
+* between a floor and a ceiling, shelves that are low and edges that are plumb;
 * surfaces that are either level or plumb;
 * light from above: the upper side of a thing is the brighter one;
 * cameras, which are held level; or else the conventions of files, which decide for a lone object.
@@ -45,6 +46,8 @@ _PLUMB_POINTS = 3.0
 _LIGHT_POINTS = 1.5
 _CAMERA_POINTS = 12.0
 _TAG_POINTS = 5.0
+_EVEN_LEAD = 2.0
+"""The lead over the next best answer that gives a confidence of a half."""
 _PHOTO_POINTS = 2.5
 _PHOTO_UP = (0, -math.cos(math.radians(20)), -math.sin(math.radians(20)))
 """A raw capture is in the frame of one of its photos, which usually looks a little downwards."""
@@ -88,7 +91,7 @@ def find_upright(scene: Splats | Source, camera_rotations: np.ndarray | None = N
     axes = [*surface.axes(), *np.eye(3), *([] if held is None else [held])]
     ups = np.array([sign * axis for axis in axes for sign in (1, -1)]) + 0.0
     background = has_background(sample)
-    strengths, heights = np.array([surface.floor(up, not background) for up in ups]).T
+    strengths, heights = np.concatenate([surface.floors(axis, not background) for axis in axes]).T
     floors = np.log(np.maximum(strengths / (_CHANCE_FLOOR if background else _CHANCE_SIDE), 1))
     evidence = _FLOOR_POINTS * floors + _PLUMB_POINTS * surface.plumbness(ups)
     evidence += _LIGHT_POINTS * np.tanh(ups @ surface.light / 0.05)
@@ -110,7 +113,7 @@ def find_upright(scene: Splats | Source, camera_rotations: np.ndarray | None = N
         best = int(np.where(same, floors - np.arange(len(ups)) / len(ups), -np.inf).argmax())
     height = heights[best] if has_floor else np.quantile(surface.points @ ups[best], 0.002)
     floor = height * surface.radius + (surface.centre + sample.meta.origin) @ ups[best]
-    return Upright(ups[best], float(floor), has_floor, 1 / (1 + math.exp(1 - lead)))
+    return Upright(ups[best], float(floor), has_floor, 1 / (1 + math.exp((_EVEN_LEAD - lead) / 1.5)))
 
 
 def has_background(sample: Splats) -> bool:
@@ -175,6 +178,8 @@ class _Surface:
     """From 0 to 1: how well those neighbours lie in that plane."""
     splat_normals: np.ndarray
     splat_flatness: np.ndarray
+    strokes: np.ndarray
+    """The long axis of each slender splat that lies in its surface, and zero for any other."""
     light: np.ndarray
     """The mean correlation, along each axis, of brightness with position among neighbours."""
 
@@ -207,6 +212,8 @@ class _Surface:
         shades = (shades - shades.mean(1, keepdims=True)) / (shades.std(1, keepdims=True) + 0.03)
         slopes = np.einsum("nk,nkx->nx", shades, offsets) / np.linalg.norm(spreads, axis=1, keepdims=True)
         own_axes = rotation_matrices(unit(sample.rotations.astype(float)))
+        strokes = own_axes[np.arange(len(rows)), :, sample.log_scales.argmax(1)]
+        in_surface = abs(np.einsum("nx,nx->n", strokes, directions[:, :, 0])) < 0.3
         return cls(
             centre,
             radius,
@@ -215,6 +222,7 @@ class _Surface:
             (1 - spreads[:, 0] / spreads[:, 1]) ** 2,
             own_axes[np.arange(len(rows)), :, sample.log_scales.argmin(1)],
             (1 - np.exp(log_scales[:, 0] - log_scales[:, 1])) ** 2,
+            strokes * (in_surface & (log_scales[:, 2] - log_scales[:, 1] > 0.7))[:, None],
             slopes.mean(0) / _NEIGHBOURS,
         )
 
@@ -244,6 +252,29 @@ class _Surface:
         squares = (self.normals @ ups.T) ** 2
         square = np.exp(50 * (squares - 1)) + np.exp(-50 * squares)
         return self.flatness @ square / (self.flatness.sum() + 1e-9) - 0.135
+
+    def floors(self, axis: np.ndarray, is_cut_out: bool) -> np.ndarray:
+        """(2, 2): `floor` for `axis` and for its opposite, weighed by what lies between the two."""
+        found = np.array([self.floor(axis, is_cut_out), self.floor(-axis, is_cut_out)])
+        if found[:, 0].min() < _CHANCE_FLOOR:
+            return found
+        # The room lies between the two largest level sheets.
+        heights, level = self.points @ axis, self.flatness * (abs(self.normals @ axis) > _LEVEL_COSINE)
+        sheets, edges = np.histogram(heights, 40, np.quantile(heights, [0.002, 0.998]), weights=level)
+        sheets = np.convolve(sheets, [1, 2, 1], "same")
+        first = sheets.argmax()
+        second = np.where(abs(np.arange(40) - first) > 12, sheets, -1).argmax()
+        low, high = np.sort(edges[[first, second]]) + (edges[1] - edges[0]) / 2
+        heights = (heights - low) / (high - low) - 0.5
+        between = abs(heights) < 0.38
+        # Tables, beds and seats are in its lower half.
+        shelves = level * between
+        lean = shelves @ heights / (shelves.sum() + 0.001 * len(heights))
+        found[:, 0] *= np.exp(np.minimum(0.1 + 5 * np.array([-lean, lean]), 0))
+        # Most of the edges on its walls, doors and curtains are plumb.
+        along = abs(self.strokes[between] @ axis)
+        found[:, 0] *= 1 + 3 * np.sum(along > 0.985) / (np.count_nonzero(along) + 50)
+        return found
 
     def floor(self, up: np.ndarray, is_cut_out: bool) -> tuple[float, float]:
         """How convincing the best floor across `up` is, from 0 to 1, and its height."""
