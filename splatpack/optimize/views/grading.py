@@ -36,6 +36,11 @@ def background_share(fills: np.ndarray) -> float:
     return float(np.interp(np.quantile(fills, 0.75), [_OBJECT_FILL, _SURROUNDINGS_FILL], [1, 0]))
 
 
+def judged_share(fill: Any) -> Any:
+    """The share of a picture that a part's error is spread over, from the share that splats fill."""
+    return np.clip(2 * fill, _LEAST_FILL, 1)
+
+
 class Reference(NamedTuple):
     """A held-out view of the source."""
 
@@ -62,7 +67,7 @@ class HeldOut:
 
         def shoot(view: View) -> tuple[Reference, np.ndarray] | None:
             shot = subject.shoot(view.camera)
-            if _is_buried(shot.frame, view):
+            if is_buried(shot.frame, view):
                 return None
             fill = share = 1 - float(shot.frame.transmittance.mean())
             if subject.count < len(subject.table.order):
@@ -85,7 +90,7 @@ class HeldOut:
         return ViewErrors(self.references, np.array(parallel_map(error, range(len(self.pictures)))))
 
 
-def _is_buried(frame: Frame, view: View) -> bool:
+def is_buried(frame: Frame, view: View) -> bool:
     """Whether the eye is inside splats. Which of those cross the near plane is chance, at any bit rate."""
     rows, camera = frame.projection.rows, view.camera
     reach = _BURIED_DISTANCE * math.dist(camera.position, view.target)
@@ -119,7 +124,7 @@ class ViewErrors(NamedTuple):
     @property
     def by_part(self) -> np.ndarray:
         """Of each view, over what it shows."""
-        return self.errors / np.maximum([min(2 * r.fill, 1) for r in self.references], _LEAST_FILL)
+        return self.errors / judged_share(np.array([r.fill for r in self.references]))
 
     @property
     def worst(self) -> float:

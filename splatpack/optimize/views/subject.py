@@ -67,7 +67,7 @@ class Subject:
     def shoot(self, camera: Camera, brightening: float | None = None, depth: bool = False) -> Shot:
         """Draw a view. Without `brightening`, it is exposed by its own highlights."""
         frame = self.renderer.frame(camera, 0.0, depth)
-        gain = brightening or _brightening(frame)
+        gain = brightening or exposure(frame.image, frame.transmittance)
         if shade := camera.background[0]:
             frame.image += (frame.transmittance * np.float32(shade / gain))[..., None]
         return Shot(frame, gain)
@@ -92,12 +92,12 @@ def log_face_widths(rows: np.ndarray) -> np.ndarray:
     return (largest + np.maximum(middle, largest - 3)) / 2
 
 
-def _brightening(frame: Frame) -> float:
-    """What a viewer would do to a dark view, in which small errors then show."""
-    step = max(1, min(frame.transmittance.shape) // 48)
-    filled = 1 - frame.transmittance[::step, ::step]
+def exposure(image: np.ndarray, transmittance: np.ndarray) -> float:
+    """How much a viewer would brighten a picture on black. Small errors then show in a dark one."""
+    step = max(1, min(transmittance.shape) // 48)
+    filled = 1 - transmittance[::step, ::step]
     solid = filled > 0.5 * filled.max()
-    levels = np.sort(frame.image[::step, ::step][solid].max(1) / filled[solid])
+    levels = np.sort(image[::step, ::step][solid].max(1) / filled[solid])
     highlights = max(float(levels[int(0.95 * len(levels))]), 1e-6) if len(levels) else 1.0
     darkness = np.interp(highlights, TUNING.dark, [1, 0])
     return float(min(TUNING.highlight / highlights, TUNING.most_brightening) ** darkness)
