@@ -183,7 +183,7 @@ class _Transforms:
         try:
             scaling = _scaling(document.get("applied_scale") or 1)
             self._applied = scaling @ _pose(document.get("applied_transform") or np.eye(4))
-            undo = np.linalg.inv(self._applied)
+            undo = np.linalg.inv(np.asarray_chkfinite(self._applied))
         except (ValueError, TypeError, ArithmeticError) as error:
             raise file.error("its applied_transform must be a 3x4 matrix that has an inverse") from error
         self._to_scene = np.eye(4)

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 import splatpack
 from splatpack import Edits, edit
 from splatpack.cli import main
-from splatpack.errors import OptionError
+from splatpack.errors import FormatError, OptionError
 from splatpack.jobs.poses import placed_cameras
 from splatpack.render import Camera, load_cameras
 from tests.edit import captures
@@ -211,6 +211,12 @@ def test_another_scenes_model_is_refused_by_its_points(tmp_path, capture):
     points = np.random.default_rng(0).normal(size=(500, 3)) + np.array([3, -10, 6])
     with pytest.raises(OptionError, match="another scene"):
         placed_cameras(load_cameras(write_colmap(tmp_path, capture[1], points)), capture[0])
+
+
+@pytest.mark.parametrize("applied", [np.zeros((3, 4)).tolist(), np.full((3, 4), np.nan).tolist(), "yes"])
+def test_an_impossible_applied_transform_is_named(tmp_path, capture, applied):
+    with pytest.raises(FormatError, match="applied_transform"):
+        load_cameras(write_transforms(tmp_path, capture[1], applied_transform=applied))
 
 
 def test_damaged_points_are_passed_over(tmp_path, capture):
