@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, TypeVar, Unpack
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 
 from splatpack.errors import OptionError
 from splatpack.jobs.comparison import Comparison, Evaluation, PhotoScore, PhotoScores, Score
-from splatpack.jobs.excerpt import Excerpt, held_if_small
+from splatpack.jobs.excerpt import Excerpt, held_if_small, picked_evenly
+from splatpack.jobs.judging import Judge, Weakest
 from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
 from splatpack.jobs.options import CAMERAS, Background, Force, Shared, public
 from splatpack.jobs.photos import Photo, load_dataset, match_photos
@@ -20,6 +20,7 @@ from splatpack.jobs.poses import placed_cameras
 from splatpack.jobs.scenes import Scene, as_sources
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import Cameras, as_cameras
+from splatpack.render.canvas import Canvas
 from splatpack.render.images import encode_image, error_image, to_bytes
 from splatpack.render.matching import AttributeErrors, attribute_errors
 from splatpack.render.perceptual import Lpips
@@ -29,16 +30,12 @@ from splatpack.runtime import locations, progress
 from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output, check_output
 from splatpack.runtime.threads import parallel_map
-from splatpack.scene import Splats
 from splatpack.source import Source
 
-T = TypeVar("T")
-
 GENERATED_VIEWS = 24
-_VIEW_SEED = 1000
-"""Not a seed that the encoder optimises or checks with."""
 _MATCHED_SPLATS = 1 << 15
-_CUBES = 4
+_CUBES = 16
+"""Places from which the views of a large scene are taken."""
 _CHOSEN_SIZE = (640, 480)
 LEAST_COVERAGE = 1e-3
 
@@ -74,7 +71,8 @@ def compare(
 ) -> Comparison | Evaluation:
     """Render scene `b` and its original `a` from the same views, and return their `Comparison`.
 
-    `cameras` are `Camera` objects or where they are stored; without them, views of `a` are generated.
+    `cameras` are `Camera` objects or where they are stored; without them, views of `a` are generated,
+    and further ones search for the part that `b` serves worst.
     `photos` is a folder of the cameras' photos, or without `cameras` a dataset whose test photos are used.
     Both scenes are scored against them; with no `b`, the result is the `Evaluation` of `a` alone.
     `views` sets how many views to generate, or to pick evenly from the cameras. `width` and `background`
@@ -91,6 +89,7 @@ def compare(
     notes: list[str] = []
     given = picked_evenly(_given_shots(cameras, photos, width, notes), views)
     tally = _Tally(Lpips(None if lpips is True else lpips) if lpips else None, force)
+    weakest = Weakest(plain=bool(given))
     with as_sources([a] if b is None else [a, b], read_options) as opened:
         sources = [held_if_small(source) for source in opened]
         poses, moved = placed_cameras([shot.camera for shot in given], sources[0])
@@ -100,11 +99,18 @@ def compare(
         )
         if asked:
             given = [_Shot(opening_orbit(opened[0], None, asked, sources[0]).camera(_CHOSEN_SIZE))]
-        near, generated, attributes = _survey(sources, 0 if given else views or GENERATED_VIEWS)
+        judge = Judge(sources[0], 0 if given else views or GENERATED_VIEWS)
+        generated, near, attributes = _survey(sources, judge)
         shots = _finished(given or [_Shot(camera) for camera in generated], width, background, images, force)
+        suspects = [] if given else judge.suspects(sources[1])
+        shots += _finished([_Shot(own, pooled=False) for own in suspects], width, background, None, force)
+        renders = (render_source(source, [shot.camera for shot in shots], near) for source in sources)
         with progress.task("Comparing", len(shots)) as advance:
-            for shot, pictures, coverage in _pictures(sources, shots, near):
-                tally.add(shot, pictures, coverage)
+            for shot, *canvases in zip(shots, *renders, strict=True):
+                if shot.pooled:
+                    tally.add(shot, canvases)
+                if b is not None:
+                    weakest.add(shot.camera, *canvases)
                 advance(1)
         names, counts = [source.name for source in opened], [source.header.count for source in sources]
         if given and counts[0] and tally.coverage < LEAST_COVERAGE:
@@ -124,6 +130,8 @@ def compare(
         ssim=total.ssim,
         lpips=total.lpips,
         worst=worst,
+        worst_psnr=weakest.psnr,
+        worst_view=weakest.view,
         generated_views=not given,
         views=tally.scores,
         attributes=attributes,
@@ -138,6 +146,8 @@ class _Shot:
     camera: Camera
     photo: Photo | None = None
     outputs: tuple[str, ...] = ()
+    pooled: bool = True
+    """False for a view that only searches for the weakest part."""
 
 
 def _given_shots(cameras: Cameras | None, photos: Any, width: int | None, notes: list[str]) -> list[_Shot]:
@@ -149,12 +159,6 @@ def _given_shots(cameras: Cameras | None, photos: Any, width: int | None, notes:
     if (missing := len(listed) - len(matched)) > 0:
         notes.append(f"{missing} of {len(listed)} cameras have no photo in {photos}, and are left out.")
     return [_Shot(photo.camera, photo) for photo in matched]
-
-
-def picked_evenly(items: list[T], most: int | None) -> list[T]:
-    """At most `most` of `items`, at even steps from the first; all of them for None."""
-    count = min(most or len(items), len(items))
-    return [items[n * len(items) // count] for n in range(count)]
 
 
 def _finished(
@@ -176,35 +180,18 @@ def _finished(
 
 def judging_views(source: Source, count: int) -> tuple[list[Camera], float]:
     """The views that `compare` generates for a scene, and the near plane for cameras without one."""
-    return _views_of(Excerpt.choose(source, _CUBES).read(source), count)
+    return _survey([source], Judge(source, count))[:2]
 
 
-def _views_of(excerpt: Splats, count: int) -> tuple[list[Camera], float]:
-    if not count:
-        return [], default_near(excerpt.positions)
-    from splatpack.optimize.views.plan import generate_views
-
-    return generate_views(excerpt, count, _VIEW_SEED), default_near(excerpt.positions)
-
-
-def _survey(sources: list[Source], views: int) -> tuple[float, list[Camera], AttributeErrors | None]:
-    """The near plane, generated views and attribute errors: all that needs splats side by side in memory."""
+def _survey(sources: list[Source], judge: Judge) -> tuple[list[Camera], float, AttributeErrors | None]:
+    """Generated views, the near plane and attribute errors: all that needs splats side by side in memory."""
     excerpt = Excerpt.choose(sources[0], _CUBES)
     original = excerpt.read(sources[0])
-    cameras, near = _views_of(original, views)
+    cameras, near = judge.views(excerpt, original), default_near(original.positions)
     if len(sources) == 1:
-        return near, cameras, None
+        return cameras, near, None
     # Smaller cubes for the second scene, so that a splat which moved has its original among the first's.
-    return near, cameras, attribute_errors(original, excerpt.read(sources[1], 0.7), _MATCHED_SPLATS)
-
-
-def _pictures(
-    sources: list[Source], shots: list[_Shot], near: float
-) -> Iterator[tuple[_Shot, list[np.ndarray], float]]:
-    """Each shot, its picture of each scene, and the first scene's greatest coverage of a pixel."""
-    cameras = [shot.camera for shot in shots]
-    for shot, *canvases in zip(shots, *(render_source(s, cameras, near) for s in sources), strict=True):
-        yield shot, [canvas.image for canvas in canvases], 1 - float(canvases[0].transmittance.min())
+    return cameras, near, attribute_errors(original, excerpt.read(sources[1], 0.7), _MATCHED_SPLATS)
 
 
 class _Tally:
@@ -217,9 +204,10 @@ class _Tally:
         self.worst: tuple[Score, tuple[np.ndarray, np.ndarray]]
         self.coverage = 0.0
 
-    def add(self, shot: _Shot, pictures: list[np.ndarray], coverage: float) -> None:
+    def add(self, shot: _Shot, canvases: list[Canvas]) -> None:
+        pictures = [canvas.image for canvas in canvases]
         name, panels = shot.camera.name, list(pictures)
-        self.coverage = max(self.coverage, coverage)
+        self.coverage = max(self.coverage, 1 - float(canvases[0].transmittance.min()))
         if len(pictures) == 2:
             self.scores.append(Score.between(name, pictures[0], pictures[1], self._lpips))
             if len(self.scores) == 1 or self.scores[-1].mse > self.worst[0].mse:

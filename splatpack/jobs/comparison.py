@@ -8,6 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
+from splatpack.jobs.reports import at_viewpoint
 from splatpack.render import metrics
 from splatpack.render.images import ERROR_RANGE, encode_image, error_image, to_bytes
 from splatpack.render.matching import AttributeErrors
@@ -71,7 +72,8 @@ class PhotoScore(Score):
 
     @classmethod
     def mean(cls, name: str, views: list[Score]) -> PhotoScore:
-        return cls(**vars(Score.pooled(name, views)) | {"psnr": fmean(v.psnr for v in views)}, views=views)
+        pooled = Score.pooled(name, views)
+        return cls(name, pooled.mse, fmean(view.psnr for view in views), pooled.ssim, pooled.lpips, views)
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,11 @@ class Comparison(Report):
     ssim: float
     lpips: float | None
     worst: Score
+    """The worst of `views`."""
+    worst_psnr: float
+    """Of the weakest part that a search found, graded as `compress` does. With cameras, that of `worst`."""
+    worst_view: dict[str, list[float]]
+    """Where that is: the `eye` and `target` for `render`, `view` or `compare`."""
     generated_views: bool
     views: list[Score]
     attributes: AttributeErrors | None
@@ -133,6 +140,8 @@ class Comparison(Report):
             scores += [self.photos.a.cells("A against photos"), self.photos.b.cells("B against photos")]
             scores.append(["cost of B", f"{self.photos.cost:.2f} dB", *[""] * (len(scores[0]) - 2)])
         tables = [Table(scenes), _score_table(scores)]
+        if math.isfinite(self.worst_psnr):
+            tables.append(Table([("weakest part", at_viewpoint(self.worst_psnr, self.worst_view))]))
         if self.attributes:
             spreads = {label: getattr(self.attributes, name) for name, label in _ATTRIBUTE_LABELS.items()}
             rows = [

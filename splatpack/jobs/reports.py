@@ -99,10 +99,13 @@ class CompressReport(ConvertReport):
         missed = "" if self.target_met else "; the target was NOT met"
         facts = [*super().facts(), ("preset", self.preset), ("quality", quality + missed)]
         if self.worst_view and self.worst_psnr is not None and math.isfinite(self.worst_psnr):
-            flags = " ".join(
-                f"--{name}={','.join(map(str, point))}" for name, point in self.worst_view.items()
-            )
-            facts.append(("weakest part", f"{self.worst_psnr:.1f} dB, at {flags}"))
+            facts.append(("weakest part", at_viewpoint(self.worst_psnr, self.worst_view)))
         if self.limited_by not in (None, "quality"):
             facts.append(("limited by", f"--{self.limited_by}".replace("_", "-")))
         return facts
+
+
+def at_viewpoint(psnr: float, view: dict[str, list[float]]) -> str:
+    """A figure, and the options that open the view which gave it."""
+    flags = " ".join(f"--{name}={','.join(map(str, point))}" for name, point in view.items())
+    return f"{psnr:.1f} dB, at {flags}"

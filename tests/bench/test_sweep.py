@@ -283,3 +283,12 @@ def test_mistakes_are_refused_before_any_work(ply, tmp_path):
     with pytest.raises(OptionError, match="already a codec"):
         splatpack.bench(ply, tmp_path / "a", codecs={"sog": outside()})
     assert [path.name for path in tmp_path.iterdir()] == ["results.csv"]
+
+
+def test_without_cameras_a_row_has_the_weakest_part_of_compare(ply, tmp_path):
+    options = {"codecs": {"halved": lambda scene: scene[::2]}, "only": "halved", "views": 2}
+    [row] = splatpack.bench(ply, tmp_path, **options).rows
+    comparison = splatpack.compare(ply, splatpack.read(ply)[::2], views=2)
+    assert (row.worst_psnr, row.worst_view) == (comparison.worst_psnr, comparison.worst_view)
+    [line] = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    assert [float(line[f"worst_eye_{axis}"]) for axis in "xyz"] == row.worst_view["eye"]

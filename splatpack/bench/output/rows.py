@@ -36,8 +36,9 @@ class Row(Report):
     count: int | None = None
     """Splats that came back."""
     psnr: float | None = None
-    """Like the next three, against renders of the source."""
+    """Like the next four, against renders of the source."""
     worst_psnr: float | None = None
+    worst_view: dict[str, list[float]] | None = None
     ssim: float | None = None
     lpips: float | None = None
     photos: PhotoScore | None = None

@@ -14,6 +14,7 @@ from splatpack.bench.output.rows import Row, RowGroup
 from splatpack.runtime.report import Table, printable
 
 _METRICS = {"psnr": ("PSNR", ".2f"), "ssim": ("SSIM", ".4f"), "lpips": ("LPIPS", ".4f")}
+_VIEWPOINT = "eye", "target"
 _LATEX_SYMBOLS = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -132,15 +133,18 @@ class PaperTable:
 
 
 def rows_csv(rows: Sequence[Row]) -> str:
-    """One line for each row, with `photos_` columns and a `bits_` column for each attribute."""
-    columns = [field.name for field in fields(Row) if field.repr and field.name not in ("bits", "photos")]
+    """One line for each row, with a column for each number in `photos`, `bits` and `worst_view`."""
+    spread = "bits", "photos", "worst_view"
+    columns = [field.name for field in fields(Row) if field.repr and field.name not in spread]
     metrics, attributes = list(_METRICS) * any(row.photos for row in rows), attribute_names(rows)
     lines: list[list[Any]] = [
         [*columns, *(f"photos_{name}" for name in metrics), *(f"bits_{name}" for name in attributes)]
+        + [f"worst_{name}_{axis}" for name in _VIEWPOINT for axis in "xyz"]
     ]
     for row in rows:
         own = (getattr(row, name) for name in columns)
         lines.append([*own, *map(row.quality, metrics), *map(row.bits.get, attributes)])
+        lines[-1] += [x for name in _VIEWPOINT for x in (row.worst_view or {}).get(name, [None] * 3)]
     return _csv(lines)
 
 

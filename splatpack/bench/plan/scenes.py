@@ -15,7 +15,7 @@ import numpy as np
 from splatpack.edit.sources import MappedSource
 from splatpack.errors import FormatError, OptionError
 from splatpack.formats.registry import PLY, folder_index, split_ending, write_source
-from splatpack.jobs.compare import picked_evenly
+from splatpack.jobs.excerpt import picked_evenly
 from splatpack.jobs.photos import Photo, colmap_poses, load_dataset, match_photos
 from splatpack.jobs.poses import placed_cameras
 from splatpack.jobs.scenes import Scene, as_source, as_sources, locate

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from splatpack.formats.registry import open_source
 from splatpack.jobs.compare import LEAST_COVERAGE, judging_views
 from splatpack.jobs.comparison import PhotoScore, Score
 from splatpack.jobs.excerpt import held_if_small
+from splatpack.jobs.judging import Judge, Weakest
 from splatpack.jobs.opening import opening_orbit
 from splatpack.render.images import to_bytes
 from splatpack.render.perceptual import Lpips
@@ -31,6 +33,7 @@ class Scorer:
 
     def __init__(self, scene: BenchScene, ply: Path, views: int, lpips: Lpips | None, folder: Path) -> None:
         self._folder, self._lpips, self._has_photos = folder, lpips, bool(scene.photos)
+        self._ply, self._generated = ply, not scene.cameras
         details, against_photos, coverage = [], [], 0.0
         for number, photo in enumerate(scene.photos):
             np.save(folder / f"photo{number}.npy", to_bytes(photo.read()))
@@ -40,6 +43,7 @@ class Scorer:
             self._cameras = scene.cameras or generated
             for number, canvas in enumerate(render_source(source, self._cameras, self._near)):
                 np.save(folder / f"view{number}.npy", canvas.image)
+                np.save(folder / f"clear{number}.npy", canvas.transmittance)
                 details.append(float(np.abs(np.diff(canvas.image[::4], axis=1)).mean()))
                 coverage = max(coverage, 1 - float(canvas.transmittance.min()))
                 against_photos += self._against_photo(number, canvas.image)
@@ -57,21 +61,36 @@ class Scorer:
     def score(self, decoded: Path, row: Row) -> bytes:
         """Fill in the row's count and scores, and return its picture."""
         scores, against_photos, picture = [], [], b""
-        lpips = None if self._has_photos else self._lpips
+        lpips, weakest = None if self._has_photos else self._lpips, Weakest(plain=not self._generated)
         with open_source(decoded) as opened:
             source = held_if_small(opened)
             for number, canvas in enumerate(render_source(source, self._cameras, self._near)):
-                original = np.load(self._folder / f"view{number}.npy")
+                original, clear = (
+                    np.load(self._folder / f"{kind}{number}.npy") for kind in ("view", "clear")
+                )
+                weakest.add(
+                    self._cameras[number], SimpleNamespace(image=original, transmittance=clear), canvas
+                )
                 scores.append(Score.between("", original, canvas.image, lpips))
                 against_photos += self._against_photo(number, canvas.image)
                 picture = _webp(canvas.image) if number == self._shown else picture
             picture = self._opening_picture(source) or picture
             row.count = source.header.count
+            if self._generated:
+                self._search(source, weakest)
         total = Score.pooled("", scores)
         row.psnr, row.ssim, row.lpips = total.psnr, total.ssim, total.lpips
-        row.worst_psnr = min(score.psnr for score in scores)
+        row.worst_psnr, row.worst_view = weakest.psnr, weakest.view
         row.photos = PhotoScore.mean("", against_photos) if against_photos else None
         return picture
+
+    def _search(self, decoded: Source, weakest: Weakest) -> None:
+        with open_source(self._ply) as opened:
+            source = held_if_small(opened)
+            if cameras := Judge(source, len(self._cameras)).suspects(decoded):
+                renders = (render_source(own, cameras, self._near) for own in (source, decoded))
+                for camera, original, copy in zip(cameras, *renders, strict=True):
+                    weakest.add(camera, original, copy)
 
     def _opening_picture(self, source: Source) -> bytes:
         """Empty if the scene has cameras."""
