@@ -122,6 +122,7 @@ def compress(
     strict: Annotated[bool, Option("A missed target is an error, and nothing is written.")] = False,
     cameras: Annotated[Cameras | None, TRAINING_CAMERAS] = None,
     weights: ArrayLike | None = None,
+    per_splat: bool = False,
     merge: Annotated[bool, Option("Every output splat is one source splat.", flags=["--no-merge"])] = True,
     keep_all: Annotated[bool, Option("Neither merge nor drop any splat.")] = False,
     refine: Annotated[
@@ -154,7 +155,7 @@ def compress(
     """Make a scene small: to `quality` in dB of rendered PSNR, or to at most `size`, such as "5MB".
 
     Of `quality`, `size`, `max_splats` and `time_limit`, whichever binds first holds. `weights` says, for each
-    splat, how much more or less it matters than the renders say.
+    splat, how much more or less it matters than the renders say. `per_splat` asks for `report.splats`.
     `scene` may be a trainer's output folder, whose poses then serve as `cameras`. `output` defaults to
     the input's name with ".spk". `preset` is "adaptive" unless `sh` or a `codec` asks for a fixed one.
     """
@@ -184,6 +185,7 @@ def compress(
         strict=strict,
         cameras=loaded_cameras(cameras),
         weights=None if weights is None else checked_weights(weights),
+        per_splat=per_splat,
         merge=merge and not keep_all,
         keep_all=keep_all,
         refine=refine or refine_steps is not None,

@@ -14,7 +14,7 @@ import numpy as np
 
 from splatpack.edit import pairing
 from splatpack.edit.filters import usable_rows
-from splatpack.edit.mixture import amplitudes, log_widths, merge_groups, pixel_areas, typical_width
+from splatpack.edit.mixture import amplitudes, local_widths, merge_groups, pixel_areas, typical_width
 from splatpack.errors import OptionError
 from splatpack.kernels.checks import as_array, check_weights
 from splatpack.kernels.morton import MortonGrid, morton_order
@@ -30,9 +30,8 @@ _OFFERS = 0.35
 _WORTH_A_ROUND = 0.04
 """Once a round merges no more than this share of the clusters, the next would gain too little."""
 _GRAIN = 1 << 13
-_NEIGHBOURHOOD = 64
-_FAR = 32.0
-"""Splats count as far away where they are this many typical widths across."""
+_NEAR, _FAR = 0.4, 32.0
+"""In typical widths: finer splats count as close up, and coarser ones as far away."""
 
 
 def decimate(scene: Splats, count: int, weights: np.ndarray | None = None) -> Splats:
@@ -53,21 +52,21 @@ def decimate(scene: Splats, count: int, weights: np.ndarray | None = None) -> Sp
     if count >= len(scene):
         return scene
     scene = scene.fuse_filter()
-    width = typical_width(scene)
-    weights = distance_weights(scene, width) if weights is None else weights
-    return merge_groups(scene, order_merges(scene, weights, width, count).groups(count), weights, width)
+    width, widths, in_space = typical_width(scene), np.empty(len(scene)), morton_order(scene.positions)
+    widths[in_space] = local_widths(scene.log_scales[in_space])
+    weights = distance_weights(widths / width) if weights is None else weights
+    order = order_merges(scene, weights, width, count, widths=widths)
+    return merge_groups(scene, order.groups(count), weights, width, widths)
 
 
-def distance_weights(scene: Splats, width: float) -> np.ndarray:
-    """Weights for want of renders. Where all splats are very large, as in a sky, they are far away too."""
-    order = morton_order(scene.positions)
-    logs = (log_widths(scene)[order] - np.log(width)).clip(-4, 16)
-    starts = np.arange(0, len(scene), _NEIGHBOURHOOD)
-    sizes = np.diff(starts, append=len(scene))
-    local = np.exp(np.add.reduceat(logs, starts) / sizes)
-    weights = np.empty(len(scene))
-    weights[order] = np.repeat(1 / (1 + local**2 / (1 + (_FAR / local) ** 4)), sizes)
-    return weights
+def distance_weights(widths: np.ndarray) -> np.ndarray:
+    """Weights for want of renders, from `local_widths` over the typical one.
+
+    Where all splats are very large, as in a sky, they are far away. Where all are very small, they are a
+    thing of their own, which people will step up to.
+    """
+    local = widths.clip(1e-6, 1e7)
+    return np.maximum(1, (_NEAR / local) ** 2) / (1 + local**2 / (1 + (_FAR / local) ** 4))
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ def order_merges(
     least = max(least, int(np.count_nonzero(np.bincount(cells.view(np.int64)))))
     if count > least:
         rows, clusters = _clusters(scene, amplitudes(weights, count), width, widths, contrasts)
-        clusters[:count, pairing.CELL] = cells[rows]
+        clusters[:count, pairing.CELL] += cells[rows]
         grid, shifts = MortonGrid.fit(clusters[:count, :3]), np.random.default_rng(0)
     while count > least:
         offers, partners, offer_costs, alive = _merge_round(clusters, count, most_cost)

@@ -31,22 +31,22 @@ _LOG_RANGE = 30.0
 _RUN = 64
 
 
-def log_widths(scene: Splats) -> np.ndarray:
+def log_widths(log_scales: np.ndarray) -> np.ndarray:
     """Each splat's middle log scale: its width, whether it is a disc, a needle or a ball."""
-    x, y, z = scene.log_scales.T
+    x, y, z = log_scales.T
     return np.maximum(np.minimum(x, y), np.minimum(np.maximum(x, y), z))
 
 
 def typical_width(scene: Splats) -> float:
     """The median width of a scene's splats: the unit of length for merging them."""
-    widths = log_widths(scene[:: sample_step(len(scene))])
+    widths = log_widths(scene.log_scales[:: sample_step(len(scene))])
     widths = widths[np.isfinite(widths)]
     return math.exp(np.median(widths.clip(-60, 60))) if len(widths) else 1.0
 
 
-def local_widths(scene: Splats) -> np.ndarray:
+def local_widths(log_scales: np.ndarray) -> np.ndarray:
     """The median width of each splat's neighbours, for rows in Morton order. It says how close it is seen."""
-    logs = log_widths(scene)
+    logs = log_widths(log_scales)
     runs = np.resize(np.append(logs, logs[::-1][:_RUN]), (-(-len(logs) // _RUN), _RUN))
     return np.exp(np.partition(runs, _RUN // 2)[:, _RUN // 2].clip(-60, 60), dtype=float).repeat(_RUN)[
         : len(logs)

@@ -20,6 +20,7 @@ from splatpack.kernels.simd import (
     LANES,
     broadcast,
     exp2,
+    floor,
     fused_helper,
     fused_kernel,
     lane_numbers,
@@ -38,7 +39,7 @@ from splatpack.scene import SH_C0
 
 CENTRE, COVARIANCE, COLOUR, CONTRAST, MASS, ENERGY, CELL = 0, 3, 9, 12, 13, 14, 15
 """Columns. ENERGY is the inner product of the cluster's unit-mass Gaussian with itself, and only
-clusters with the same CELL may merge."""
+clusters with the same whole part of CELL may merge. Its fraction is half the cluster's alpha."""
 
 NO_PARTNER = np.inf
 
@@ -61,7 +62,7 @@ def describe(
     positions: Any, log_scales: Any, rotations: Any, opacities: Any, sh_dc: Any, seen: Any, rows: Any,
     centre: Any, width: float, pixels: Any, clusters: Any,
 ) -> None:  # fmt: skip
-    """Make a cluster of each splat in `rows`. CELL holds its alpha, for `add_contrast`."""
+    """Make a cluster of each splat in `rows`."""
     for n in range(len(rows)):
         i = rows[n]
         a = min(variance(log_scales[i, 0], width), _LARGEST_VARIANCE)
@@ -75,7 +76,7 @@ def describe(
             clusters[n, CENTRE + k] = min(max((positions[i, k] - centre[k]) / width, -_FARTHEST), _FARTHEST)
             clusters[n, COLOUR + k] = min(max(sh_dc[i, k] * SH_C0, -4.0), 4.0)
         clusters[n, MASS], clusters[n, ENERGY] = area * alpha**_ALPHA_POWER * seen[i], 0.5 / area
-        clusters[n, CELL] = alpha
+        clusters[n, CELL] = alpha / 2
 
 
 @kernel
@@ -158,7 +159,10 @@ def _merge_cost(table: Any, step: int) -> Any:
     contrast = a * _column(table, CONTRAST, 0) + b * _column(table, CONTRAST, step)
     red, green, blue = _differences(table, COLOUR, step)
     colour = (red * red + green * green + blue * blue) * (a * b)
-    error = (contrast + colour) * outline + colour * (a * b) * maximum(aa + bb - ab * 2.0, 0.0)
+    # Where opaque splats overlap, their colours do not mix: the nearer one shows.
+    cells = _column(table, CELL, 0), _column(table, CELL, step)
+    mixing = 1.0 - (cells[0] - floor(cells[0])) * (cells[1] - floor(cells[1])) * 4.0
+    error = (contrast + colour) * outline + colour * (a * b) * maximum(aa + bb - ab * mixing * 2.0, 0.0)
     return error * mass * mass
 
 
@@ -174,7 +178,7 @@ def find_partners(clusters: Any, count: int, start: int, stop: int, costs: Any, 
         least, best = broadcast(NO_PARTNER), broadcast(1)
         for step in range(1, LANES + 1):
             cost = minimum(_merge_cost(table, step), 3e38)
-            allowed = _column(table, CELL, step) == _column(table, CELL, 0)
+            allowed = floor(_column(table, CELL, step)) == floor(_column(table, CELL, 0))
             better = (cost < least) & allowed & (lane_numbers() + (first + step) < count)
             least, best = where(better, cost, least), where(better, step, best)
         store(costs, first, least)
@@ -204,6 +208,7 @@ def merge_pairs(clusters: Any, offers: Any, steps: Any, alive: Any, taken: Any) 
             clusters[i, COVARIANCE + k] += share * product
         for k in range(MASS):
             clusters[i, k] = (1 - share) * clusters[i, k] + share * clusters[j, k]
+        clusters[i, CELL] = max(clusters[i, CELL], clusters[j, CELL])
         clusters[i, MASS] += clusters[j, MASS]
         trace = squares = 0.0
         for k in range(COVARIANCE, COVARIANCE + 3):

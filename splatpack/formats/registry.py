@@ -74,6 +74,8 @@ class Format:
     """It stores any `Codec`, and so the fixed presets."""
     plain: bool = False
     """It holds uncompressed values, so that `decompress` has nothing to do with it."""
+    lossy: bool = False
+    """It always rounds the values that it is given."""
     common_ending: bool = False
     """Logs and meshes end the same way, so a search takes such a file only if it opens as a scene."""
     searched: bool = True
@@ -195,6 +197,7 @@ _BUILT_IN = (
         encoder="splatpack.optimize.encoders.spz",
         tuned=("sh_bits", "order"),
         sweep=Sweep("sh_bits", ([3, 2], [4, 3], [5, 4], [6, 5], [7, 6], [8, 8])),
+        lossy=True,
     ),
     Format(
         "streamed_sog",
@@ -206,6 +209,7 @@ _BUILT_IN = (
         tree_encoder="splatpack.lod.encoders.streamed_sog",
         tuned=("colour_error",),
         levels="always",
+        lossy=True,
     ),
     Format(
         "tiles",
@@ -221,6 +225,7 @@ _BUILT_IN = (
         axes="LUF",
         tree_encoder="splatpack.lod.encoders.tiles",
         levels="always",
+        lossy=True,
     ),
     Format(
         "gltf",
@@ -242,6 +247,7 @@ _BUILT_IN = (
         encoder="splatpack.optimize.encoders.sog",
         tuned=("colour_error", "order"),
         sweep=Sweep("palette_size", (256, 1024, 4096, 16384, 65536)),
+        lossy=True,
     ),
     Format(
         "compressed_ply",
@@ -252,9 +258,10 @@ _BUILT_IN = (
         encoder="splatpack.optimize.encoders.compressed_ply",
         tuned=("order",),
         by_range=True,
+        lossy=True,
     ),
     PLY,
-    Format("splat", "splatpack.formats.splat", (".splat",), known_by_name=True, by_range=True),
+    Format("splat", "splatpack.formats.splat", (".splat",), known_by_name=True, by_range=True, lossy=True),
     Format(
         "ksplat",
         "splatpack.formats.ksplat.format",
@@ -265,6 +272,7 @@ _BUILT_IN = (
         write_options={"level": Option("0|1|2", "Default: 1.", flags=["--ksplat-level"], parse=int)},
         by_range=True,
         sweep=Sweep("level", (0, 1, 2), about_sh=False),
+        lossy=True,
     ),
     Format(
         "csv",

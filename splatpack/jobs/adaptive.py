@@ -12,6 +12,7 @@ from splatpack.formats.losses import Losses
 from splatpack.formats.registry import Format
 from splatpack.jobs.reports import CompressReport
 from splatpack.jobs.settings import CompressSettings
+from splatpack.optimize.rate.account import account_for
 from splatpack.optimize.rate.request import Request
 from splatpack.optimize.rate.solve import Solution, solve
 from splatpack.optimize.tuning import TUNING
@@ -30,7 +31,10 @@ def compress_adaptive(
     solution = solve(source, job, encoder, request_of(settings, losses))
     refuse_misses(solution, settings, losses, output.name)
     written = solution.encoding.encoder.write(output, solution.encoding.payloads)
-    return graded_report(written, solution, settings, losses)
+    report = graded_report(written, solution, settings, losses)
+    if settings.per_splat:
+        report.splats = account_for(job, solution.encoding, report.sections, source.header.count)
+    return report
 
 
 def recorded(settings: CompressSettings) -> dict[str, Any]:
@@ -39,9 +43,21 @@ def recorded(settings: CompressSettings) -> dict[str, Any]:
 
 
 def request_of(settings: CompressSettings, losses: Losses) -> Request:
-    names = "size", "max_splats", "deadline", "cameras", "merge", "keep_all", "refine", "refine_steps"
+    names = (
+        "size",
+        "max_splats",
+        "deadline",
+        "cameras",
+        "merge",
+        "keep_all",
+        "refine",
+        "refine_steps",
+        "weights",
+    )
     shared = {name: getattr(settings, name) for name in names}
-    return Request(quality=_quality(settings), sh_degree=losses.sh_degree, **shared)
+    return Request(
+        quality=_quality(settings), sh_degree=losses.sh_degree, traced=settings.per_splat, **shared
+    )
 
 
 def refuse_misses(solution: Solution, settings: CompressSettings, losses: Losses, name: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from functools import partial
 
 from splatpack.engine.job import Job
 from splatpack.errors import OptionError
-from splatpack.formats.registry import Format, all_formats, output_format
+from splatpack.formats.registry import Format, all_formats, get_format, output_format
 from splatpack.jobs.convert import completed
 from splatpack.jobs.editing import edited_input
 from splatpack.jobs.opening import view_to_record
@@ -20,6 +21,7 @@ from splatpack.jobs.scenes import Input
 from splatpack.jobs.settings import CompressSettings
 from splatpack.runtime.locations import Location, file_name
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.report import format_size
 from splatpack.source import Source
 
 _WORKING_SHARE = 0.7
@@ -40,7 +42,17 @@ def compress_input(
     ):
         settings = replace(settings, cameras=cameras)
         # A custom codec is the caller's own code, which may have changed since a step was saved.
-        key = None if "codec" in settings.options else resume_key(scene, output, chosen, settings)
+        repeatable = "codec" not in settings.options and not settings.time_limit
+        weights = (
+            settings.weights
+            if settings.weights is None
+            else hashlib.sha256(settings.weights.tobytes()).hexdigest()
+        )
+        key = (
+            resume_key(scene, output, chosen, [replace(settings, weights=None), weights])
+            if repeatable
+            else None
+        )
         settings = replace(settings, deadline=deadline)
         with Job(source, key, long=settings.refine, reopen=scene.reopener()) as job:
             if chosen.presets and (settings.preset == "adaptive" or settings.lod):
@@ -48,7 +60,22 @@ def compress_input(
                 settings = replace(settings, view=view)
             report = _encode(source, output, chosen, job, settings)
     report.preset, report.notes = settings.preset, [*job.notes, *report.notes]
-    return completed(report, scene, source, output, chosen, started)
+    report = completed(report, scene, source, output, chosen, started)
+    if settings.preset == "adaptive":
+        report.notes += _input_notes(scene, report)
+    return report
+
+
+def _input_notes(scene: Input, report: CompressReport) -> list[str]:
+    header, notes = scene.originals[0].header, []
+    is_exact = header.format == "memory" or get_format(header.format).plain or header.details.get("lossless")
+    if not is_exact:
+        notes.append(
+            "The input was already compressed with loss, to which this adds. Its master would do better."
+        )
+    if report.size > report.source_size > 0:
+        notes.append(f"The input, at {format_size(report.source_size)}, is already smaller than this file.")
+    return notes
 
 
 def _check_format(name: str, format: Format, settings: CompressSettings) -> None:

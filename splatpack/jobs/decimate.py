@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
+from splatpack.edit.decimation import MergeOrder, distance_weights, order_merges, share_merges
 from splatpack.edit.decimation import decimate as decimate_splats
-from splatpack.edit.decimation import order_merges, share_merges
-from splatpack.edit.mixture import merge_groups, typical_width
+from splatpack.edit.mixture import local_widths, merge_groups, typical_width
 from splatpack.edit.settings import Edits
 from splatpack.edit.sources import without_filter
 from splatpack.engine.job import Job
@@ -32,7 +32,11 @@ from splatpack.jobs.options import TRAINING_CAMERAS, Force, RefineSteps, public
 from splatpack.jobs.reports import ConvertReport
 from splatpack.jobs.resuming import resume_key
 from splatpack.jobs.scenes import Input, Scene
-from splatpack.optimize.importance.visibility import default_views, measure_visibility, task_memory
+from splatpack.optimize.encoders.base import Measured
+from splatpack.optimize.importance.measure import measure, task_memory
+from splatpack.optimize.merging import priced_merges
+from splatpack.optimize.tuning import TUNING
+from splatpack.optimize.views.subject import Subject
 from splatpack.render.camera import Camera
 from splatpack.runtime.locations import Location
 from splatpack.runtime.options import Option
@@ -47,6 +51,7 @@ _FEWEST_PER_REGION = 1024
 """Below this, the borders of regions would show, so the last merges are made on the scene as a whole."""
 _LEEWAY = 4
 """A region may be left with this many times less than its even share of the splats."""
+_VIEWS = 32
 _PRICE_SAMPLES = 1 << 20
 _REFINING_BYTES, _REFINING_BYTES_PER_SPLAT = 150 * 10**6, 1300
 _KEEP = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})(e-?\d\d?)?\s*([%km]?)")
@@ -57,7 +62,7 @@ _KEEP_UNITS: dict[str, Fraction | int] = {"%": Fraction(1, 100), "": 1, "k": 10*
 class _Settings:
     count: int
     cameras: tuple[Camera, ...] | None
-    views: int
+    views: int | None
     refine_steps: int | None
     refine: bool
 
@@ -99,7 +104,6 @@ def decimate(
             Output(output, force, opened.files()) as file,
             edited_input(opened, file, force, poses) as (source, poses),
         ):
-            views = default_views(poses) if views is None else views
             settings = _Settings(kept_count(keep, source.header.count), poses, views, refine_steps, refine)
             key = resume_key(opened, file, chosen, settings)
             with Job(source, key, long=refine, reopen=opened.reopener()) as job:
@@ -158,11 +162,24 @@ def _plan_region(
     name: str, settings: _Settings, share: float, step: int, region: Region
 ) -> tuple[int, np.ndarray]:
     """Keep the region's order of merges. Gives how many it holds, and every `step`th of their costs."""
-    scene = region.load()
-    weights = measure_visibility(scene, settings.cameras, settings.views)
-    order = order_merges(scene, weights, typical_width(scene), int(share * len(scene)))
-    region.store.put(f"{name} order {region.index}", (weights, order))
+    order, weights = _ordered(region.load(), int(share * region.count), region, settings)
+    region.store.put(f"{name} order {region.index}", (order, weights))
     return len(order.costs), order.costs[step - 1 :: step].copy()
+
+
+def _ordered(scene: Splats, least: int, region: Region, settings: _Settings) -> tuple[MergeOrder, np.ndarray]:
+    """The merges down to `least` splats, at costs that compare between regions, and the splats' weights."""
+    widths = local_widths(scene.log_scales)
+    if settings.views == 0:
+        width = typical_width(scene)
+        weights = distance_weights(widths / width)
+        return order_merges(scene, weights, width, least, widths=widths), weights
+    share = max(region.count / region.header.count, 2 * TUNING.fewest_views_share)
+    effort = (settings.views or _VIEWS * share * (2 if settings.cameras else 1)) / TUNING.likely_views
+    # Colour by direction is not needed, and is most of the memory of a measurement.
+    subject = Subject.among(scene.replace(sh_rest=scene.sh_rest[:, :, :0]))
+    sensitivity = measure(subject, settings.cameras, effort, region.index).sensitivity
+    return priced_merges(Measured(scene, sensitivity), widths, least)
 
 
 def _counts(regions: list[Region], plans: list[tuple[int, np.ndarray]], step: int, merges: int) -> list[int]:
@@ -177,13 +194,12 @@ def _merge_region(name: str, settings: _Settings, task: tuple[Region, int]) -> l
     region, count = task
     merged = scene = region.load()
     if count < len(scene):
-        width = typical_width(scene)
-        if (planned := f"{name} order {region.index}") in region.store:
-            weights, order = region.store.get(planned)
-        else:
-            weights = measure_visibility(scene, settings.cameras, settings.views)
-            order = order_merges(scene, weights, width, count)
-        merged = _refined(merge_groups(scene, order.groups(count), weights, width), scene, settings)
+        planned = f"{name} order {region.index}"
+        order, weights = (
+            region.store.get(planned) if planned in region.store else _ordered(scene, count, region, settings)
+        )
+        merged = merge_groups(scene, order.groups(count), weights, widths=local_widths(scene.log_scales))
+        merged = _refined(merged, scene, settings)
     return list(_stored(region.store, f"{name} region {region.index}", merged))
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from splatpack.formats.base import WriteReport
 from splatpack.runtime.report import Report, Table, format_size
+
+if TYPE_CHECKING:
+    from splatpack.optimize.rate.account import SplatAccount
 
 
 def bytes_table(sections: dict[str, int], count: int, title: str = "") -> Table:
@@ -88,6 +91,8 @@ class CompressReport(ConvertReport):
     """False if the quality asked for was not reached; a note then says why."""
     limited_by: str | None = None
     """What decided the result: "quality", "size", "max_splats" or "time_limit"."""
+    splats: SplatAccount | None = field(default=None, repr=False)
+    """With `per_splat`: the fate of each splat, and its bits."""
 
     def facts(self) -> list[tuple[str, str]]:
         if self.psnr is None:

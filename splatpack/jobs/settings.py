@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 PRESETS = ("adaptive", "chunked", "half", "lossless")
 
-_NEED_RENDERING = ("quality", "size", "max_splats", "time_limit", "cameras", "weights", "refine")
+_NEED_RENDERING = ("quality", "size", "max_splats", "time_limit", "cameras", "weights", "per_splat", "refine")
 _LEAST_QUALITY = 10.0
 """A blank picture does about this well, so a lower number was meant on some other scale."""
 _LEAST_SIZE = 100
@@ -43,6 +43,7 @@ class CompressSettings:
     cameras: tuple[Camera, ...] | None = None
     weights: np.ndarray | None = None
     """One float32 for each splat of the input, finite and not negative."""
+    per_splat: bool = False
     merge: bool = True
     keep_all: bool = False
     refine: bool = False
@@ -65,6 +66,10 @@ class CompressSettings:
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
             raise OptionError(f"there is no preset {self.preset!r}; choose from {', '.join(PRESETS)}")
+        if self.keep_all and self.max_splats is not None:
+            raise OptionError("give --keep-all or --max-splats, not both")
+        if self.per_splat and self.lod:
+            raise OptionError("per_splat tells of one level of detail, and so cannot go with --lod")
         if self.max_splats is not None and self.max_splats < 1:
             raise OptionError(f"--max-splats must be at least 1, not {self.max_splats}")
         if self.time_limit is not None and not 0 < self.time_limit < math.inf:

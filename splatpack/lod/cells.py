@@ -53,7 +53,7 @@ def coarsen(families: Sequence[Sequence[Cell]], count: int) -> list[Merged]:
     count, width = min(max(count, len(families)), len(splats)), typical_width(splats)
     usual = float(np.median(weights)) + 1e-300
     seen: dict[str, Any] = (
-        {"widths": local_widths(splats), "contrasts": exposure.contrasts} if exposure else {}
+        {"widths": local_widths(splats.log_scales), "contrasts": exposure.contrasts} if exposure else {}
     )
     order = order_merges(splats, weights / usual, width, count, labels, **seen)
     groups, made = order.groups(count), len(splats) - count

@@ -32,10 +32,10 @@ class Horizon:
         centre = middle(sample.positions)
         distances = np.linalg.norm(sample.positions - centre, axis=1)
         bulk, crowded = np.quantile(distances, [_BULK, max(0, 1 - MOST_ENVIRONMENT_SPLATS / count)])
-        log_width = np.median(log_widths(sample)[distances <= bulk]) + np.log(_WIDE)
+        log_width = np.median(log_widths(sample.log_scales)[distances <= bulk]) + np.log(_WIDE)
         return cls(centre, max(_FAR_RADII * bulk, crowded), log_width)
 
     def beyond(self, splats: Splats) -> np.ndarray:
         """Which splats are sky: far out, and large."""
         far = np.linalg.norm(splats.positions - self.centre, axis=1) > self.radius
-        return far & (log_widths(splats) > self.log_width)
+        return far & (log_widths(splats.log_scales) > self.log_width)

@@ -70,7 +70,7 @@ class Exposure(NamedTuple):
 
     def sensitivity(self, splats: Splats) -> Sensitivity:
         """For splats in Morton order, or nearly so. All are to be kept: merging has settled their count."""
-        terms = unhidden_terms(splats, local_widths(splats))
+        terms = unhidden_terms(splats, local_widths(splats.log_scales))
         colour, worth = (self.densities.T * _areas(splats)).clip(1e-30, 1e20)
         rows = (terms * (worth / (terms[:, OPACITY] + 1e-30))[:, None]).clip(max=1e30).astype(np.float32)
         rows[:, COLOUR], rows[:, OPACITY] = _COLOUR_GAIN * colour, worth

@@ -29,7 +29,7 @@ from splatpack.lod.tree import (
     every_leaf,
     load_splats,
 )
-from splatpack.optimize.importance.visibility import task_memory
+from splatpack.optimize.importance.measure import task_memory
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats

@@ -31,7 +31,7 @@ from splatpack.lod.tree import (
 )
 from splatpack.optimize.encoders.base import Measured
 from splatpack.optimize.encoders.standard.planning import joined
-from splatpack.optimize.importance.visibility import task_memory
+from splatpack.optimize.importance.measure import task_memory
 from splatpack.optimize.rate.control import Encoding
 from splatpack.optimize.rate.regions import EncodedRegion, memory_of
 from splatpack.optimize.rate.request import Request

@@ -12,13 +12,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from splatpack.edit.decimation import distance_weights
-from splatpack.edit.mixture import typical_width
+from splatpack.edit.mixture import local_widths, typical_width
 from splatpack.engine.job import Job
 from splatpack.engine.partition import REGION_SPLATS, Region, partition
 from splatpack.engine.store import Store
 from splatpack.lod.cells import Cell, coarsen
 from splatpack.lod.octree import cell_splats, find_families, leaf_paths, split_cells
-from splatpack.optimize.importance.visibility import task_memory
+from splatpack.optimize.importance.measure import task_memory
 from splatpack.scene import Splats
 from splatpack.source import Source
 
@@ -107,7 +107,7 @@ def every_leaf(source: Source, job: Job, most: int | None) -> Level:
 
 def _cut_region(name: str, most: int | None, region: Region) -> Level:
     splats = region.load()
-    whole = Cell(splats, distance_weights(splats, typical_width(splats)))
+    whole = Cell(splats, distance_weights(local_widths(splats.log_scales) / typical_width(splats)))
     cells = split_cells(splats.positions, most or cell_splats(len(splats), leaves=True))
     return store_leaves(region.store, name, region.path, whole, cells)
 

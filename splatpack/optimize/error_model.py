@@ -16,12 +16,17 @@ from splatpack.runtime.jit import kernel
 from splatpack.runtime.threads import split_rows
 
 
+def least_worth(price: float) -> float:
+    """The error of dropping a splat, below which it is dropped."""
+    return TUNING.worth_bits * min(price, price**TUNING.worth_power)
+
+
 def worth_keeping(sensitivity: Sensitivity, price: float) -> np.ndarray:
     """The rows that earn their bits at this price, and at least one: some viewers refuse an empty file."""
     if sensitivity.keep_all:
         return np.arange(len(sensitivity))
     worth = sensitivity.opacity
-    return np.flatnonzero(worth >= min(TUNING.worth_bits * price, worth.max(initial=0)))
+    return np.flatnonzero(worth >= min(least_worth(price), worth.max(initial=0)))
 
 
 def error_weights(sensitivity: Sensitivity, price: float) -> Sensitivity:
@@ -31,7 +36,8 @@ def error_weights(sensitivity: Sensitivity, price: float) -> Sensitivity:
     """
     rows, t = np.empty_like(sensitivity.rows), TUNING
     gains = t.position_gain, t.shape_gain, t.alpha_gain, t.made_up, float(not sensitivity.settled)
-    worths = t.faint_bits * price, t.faint_colour_bits * price, t.heavy_bits * price
+    faint = min(price, price**t.faint_power)
+    worths = t.faint_bits * faint, t.faint_colour_bits * faint, t.heavy_bits * price
     split_rows(lambda a, b: _weigh(sensitivity.rows[a:b], gains, worths, rows[a:b]), len(rows), 1 << 15)
     return replace(sensitivity, rows=rows)
 

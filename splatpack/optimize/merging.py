@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from splatpack.codec.sensitivity import COLOUR, OPACITY, Sensitivity
-from splatpack.edit.decimation import order_merges
+from splatpack.edit.decimation import MergeOrder, order_merges
 from splatpack.edit.mixture import footprints, local_widths, merge_groups, typical_width
 from splatpack.optimize.encoders.base import Measured
 from splatpack.optimize.importance.prior import unhidden_terms
@@ -41,22 +43,31 @@ def merge_at(measured: Measured, price: float) -> Merged:
     rows = np.full(len(worth), -1, np.int32)
     if not len(shown):
         return Merged(measured, rows)
-    widths = local_widths(measured.splats)[shown]
-    splats, sensitivity = measured = measured if len(shown) == len(worth) else measured.take(shown)
+    widths = local_widths(measured.splats.log_scales)[shown]
+    measured = measured if len(shown) == len(worth) else measured.take(shown)
+    order, weights = priced_merges(measured, widths, most_cost=TUNING.merge_bits * price)
+    groups = order.groups(len(shown) - len(order.costs))
+    rows[shown] = (np.cumsum(groups == np.arange(len(groups))) - 1)[groups]
+    return Merged(_merged_groups(measured, rows[shown], weights, widths), rows)
+
+
+def priced_merges(
+    measured: Measured, widths: np.ndarray, least: int = 1, most_cost: float = math.inf
+) -> tuple[MergeOrder, np.ndarray]:
+    """`order_merges`, with costs in the sensitivity's units. Also gives the weights for `merge_groups`."""
+    splats, sensitivity = measured
     width = typical_width(splats)
-    # With these weights, the cost of a merge is in the units of the price.
     weights = sensitivity.colour / footprints(splats, width, widths).astype(float)
-    usual = float(np.median(weights)) + 1e-300
+    usual = float(np.quantile(weights, 0.9)) or 1.0
     weights /= usual
     contrasts = TUNING.least_contrast + sensitivity.opacity / (sensitivity.colour + np.float32(1e-30))
-    most = TUNING.merge_bits * price / usual
-    order = order_merges(splats, weights, width, widths=widths, contrasts=contrasts, most_cost=most)
-    groups = order.groups(len(splats) - len(order.costs))
-    rows[shown] = (np.cumsum(groups == np.arange(len(groups))) - 1)[groups]
-    return Merged(merged_groups(measured, rows[shown], weights, widths), rows)
+    order = order_merges(
+        splats, weights, width, least, widths=widths, contrasts=contrasts, most_cost=most_cost / usual
+    )
+    return replace(order, costs=(order.costs * np.float64(usual)).clip(max=3e38).astype(np.float32)), weights
 
 
-def merged_groups(
+def _merged_groups(
     measured: Measured, groups: np.ndarray, weights: np.ndarray, widths: np.ndarray
 ) -> Measured:
     """One splat for each of `groups`, which count from 0. It is taken to be as visible as its members."""

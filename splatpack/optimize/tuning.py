@@ -15,6 +15,8 @@ class Tuning:
     # The promise
     default_quality: float = 42.0
     """dB. An error of two steps of an 8-bit screen."""
+    default_price: float = 0.7
+    """Where the search starts. The error model says 1; real captures end between 0.3 and 1.2."""
     weakest_db: float = 7.0
     """How far below the target a part may fall."""
     floor_db: float = 5.0
@@ -22,8 +24,8 @@ class Tuning:
     views ask for other bits, so that parts come out about 4 dB better than this."""
     unlikely_floor_db: float = 8.0
     """The same, from a side that the capture's cameras did not see, where there is little to keep."""
-    close_up_db: float = 1.5
-    """How far below the target the median close-up may fall."""
+    close_up_db: float = 1.0
+    """How far below the target the weakest quarter of the close-ups may begin."""
     safety_margin_db: float = 0.3
     """Taken off the measured PSNR, since real cameras never quite match generated ones."""
     dark: tuple[float, float] = (0.25, 0.5)
@@ -38,21 +40,23 @@ class Tuning:
     """Splats that one task measures and encodes: about 1 GB at SH degree 3."""
     surroundings_share: float = 0.2
     """Splats from other regions that are drawn with a region, as a share of `region_splats`."""
-    likely_views: int = 80
+    likely_views: int = 64
     """For a scene of one region. Fewer cost bytes, since sensitivities grow noisy."""
-    held_out_views: int = 25
+    held_out_views: int = 24
     """For a scene of one region. Their mean is good to about 0.4 dB."""
     fewest_views_share: float = 0.2
     """Of those two counts, what each region of a large scene still gets."""
     usual_distance: float = 260.0
     """Widths from a camera to what it looks at: training refines splats until they are 2 pixels wide."""
     close_up_pixels: float = 1.3
-    """Pixels to a width, in a view that is aimed at a part."""
+    """Pixels to a width, in a close-up that measures a part. Fewer pixels cover more of the scene."""
+    spot_check_pixels: float = 3.0
+    """The same, in one that grades or teaches. The screen's filter then hides none of the detail."""
     resolved_pixels: float = 0.7
     """Pixels to a width, below which a view has not seen a part's detail."""
     least_free_space: float = 10.0
     """Widths. Nobody looks at a part from a narrower gap."""
-    coverage_draws: tuple[float, float] = (4.0, 3e6)
+    coverage_draws: tuple[float, float] = (2.5, 2.5e6)
     """Splats that close-ups of unseen parts may draw: so many for each splat, and so many in a scene."""
 
     attention_bits: float = 4.0
@@ -60,12 +64,11 @@ class Tuning:
     the rest. From none to all, sizes move by 3%."""
 
     # What views miss
-    neighbour_share: float = 0.1
-    """Of its neighbours' visibility, what a splat is granted however hidden it was."""
-    scene_share: float = 0.02
+    neighbour_share: tuple[float, float] = (0.1, 1.5)
+    """Of its neighbours' visibility, what a splat is granted however hidden it was: if its part has been
+    tried from every side, and if from none."""
+    scene_share: tuple[float, float] = (0.02, 3.0)
     """The same, of the visibility that is usual in the scene."""
-    untried_share: float = 0.5
-    """The same again, for a part that no view has tried to see."""
     small_scene_bits: float = 1e5
     """Worth that is shared out among all splats. A scene that is no larger than a header then stays whole."""
 
@@ -77,13 +80,17 @@ class Tuning:
     worth_bits: float = 10.0
     """A splat stays if dropping it alone would cost this many bits' worth of error. It takes several times as
     many to store, but the errors of neighbours that go together add up faster than their squares."""
+    worth_power: float = 0.6
+    faint_power: float = 0.4
+    """Above a price of 1, `worth_bits` and the `faint_` pair rise only with these powers of it. A tight
+    size is better met by merging and by coarse steps than by holes."""
     position_gain: float = 1.5
     shape_gain: float = 2.0
     alpha_gain: float = 1.4
     """The rendered cost of real rounding errors, over that of small errors in one splat."""
     made_up: float = 0.8
     """How much of a scale's error, of the part that opacity could make up for, it does."""
-    faint_bits: float = 250.0
+    faint_bits: float = 400.0
     faint_colour_bits: float = 50.0
     """Geometry, and colour, are weighed as if each splat were worth this much more. Coarse errors in faint
     splats show beyond their sensitivity: their tails come out past edges, and all blur them alike."""
@@ -91,7 +98,7 @@ class Tuning:
     """Past this worth, a move costs more by changing the order of blending than by changing the footprint."""
 
     # Merging
-    merge_bits: float = 5.0
+    merge_bits: float = 6.0
     """Two splats are merged if that alone would cost less than this many bits' worth of error."""
     unseen_bits: float = 0.5
     """A splat worth less is dropped without being merged, which would only cost time."""
@@ -101,12 +108,19 @@ class Tuning:
     # Fitting
     fitted_merge_gain: float = 3.0
     """How much harder splats are merged when a fit follows, which repairs most of the error."""
-    fit_price: float = 0.3
-    """The price of a bit in a fit, over the encoder's. An encoder overstates errors that it cannot see."""
+    thinning_price: float = 0.65
+    """The price at which splats are thinned for a quality, over the one that reaches it without."""
+    fit_price: float = 2.0
+    """The price of a bit in a fit, over the encoder's. The fit's own errors are mostly repaired."""
     fading_share: float = 0.6
     """Of a splat's bits, what it pays for being e times as conspicuous."""
     usual_splat_bits: float = 55.0
     """What a splat takes in a `.spk`, for which the thresholds above were chosen."""
+    quick_steps: int = 140
+    """The fit that a scene of one region gets without `--refine`. It doubles the time, and saves a tenth."""
+    quick_fit_splats: int = 20_000
+    quick_fit_spare: float = 0.25
+    """That fit pays for a scene with this many splats, of which this share could be merged or dropped."""
     splats_per_step: int = 200
     refine_steps: tuple[int, int] = (200, 1200)
     """The default budget of `--refine`: a step for so many splats, within these bounds."""

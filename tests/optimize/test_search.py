@@ -21,7 +21,7 @@ def codec(slope=2.6, ceiling=math.inf, least=0):
 
 
 @pytest.mark.parametrize("slope", [1.0, 2.6, 4.0])
-@pytest.mark.parametrize("start", [1e-3, 1.0, 300.0])
+@pytest.mark.parametrize("start", [1e-3, 1.0, 5.0])
 def test_a_quality_is_met_with_little_to_spare(slope, start):
     attempt, prices = codec(slope)
     assert 42 <= search(Target(42), attempt, start).grade.psnr <= 42.5
@@ -50,8 +50,8 @@ def test_a_quality_out_of_reach_gives_the_cheapest_trial_near_the_ceiling():
 
 
 def test_no_price_passes_the_highest():
-    attempt, prices = codec()
-    assert search(Target(20), attempt, 1.0, highest=8.0).price == max(prices) == 8.0
+    attempt, prices = codec(slope=0.1)
+    assert search(Target(40), attempt, 1.0).price == max(prices) == Target(40).highest_price
 
 
 def test_after_the_deadline_the_first_trial_that_fits_will_do():

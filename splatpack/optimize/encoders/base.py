@@ -47,6 +47,8 @@ class Encoder(ABC):
 
     one_price: ClassVar[bool] = False
     """Whether all regions of a file must be encoded at the same price."""
+    fixed_width: ClassVar[bool] = False
+    """Whether every splat takes the same bytes."""
     shares_sh: ClassVar[bool] = False
     """Whether splats share their higher SH through a palette."""
 

@@ -25,7 +25,7 @@ from splatpack.optimize.encoders.base import Encoded, Encoder, Measured, Payload
 from splatpack.optimize.encoders.sh_degree import lower_degree
 from splatpack.optimize.encoders.standard.harmonics import Ladder, products_of, round_freely, terms_of
 from splatpack.optimize.encoders.standard.planning import clipping_notes, joined, outside, refuse_options
-from splatpack.optimize.tuning import TUNING
+from splatpack.optimize.error_model import least_worth
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.threads import split_rows
 from splatpack.scene import SH_C0, SH_COEFFICIENTS, Metadata, Splats
@@ -58,6 +58,7 @@ class CompressedPlyEncoder(Encoder):
     errors: np.ndarray
     """(degrees, sample): the error of keeping only that many of them, at each degree."""
     several_regions: bool = False
+    fixed_width = True
     one_price = True  # The price chooses the SH degree.
 
     def fitted(self, sample: Sequence[Measured], price: float) -> Self:
@@ -114,13 +115,13 @@ class CompressedPlyEncoder(Encoder):
     def _plan(self, price: float) -> tuple[int, float]:
         """The SH degree, and the least worth of a splat that is kept."""
         counts, logs = np.arange(len(self.worth)) + 1.0, np.log(self.worth + 1e-300)
-        full = np.interp(-np.log(TUNING.worth_bits * price), -logs, counts)
+        full = np.interp(-np.log(least_worth(price)), -logs, counts)
         allowed = np.interp(full, counts, self.errors[-1]) + _FLOOR_BITS * price * full
         kept = np.array([np.interp(-allowed, -errors, counts, right=np.inf) for errors in self.errors])
         kept[-1] = full
         degree = int(np.argmin(kept * _WIDTHS[: len(kept)]))
         if degree == self.sh_degree:
-            return degree, TUNING.worth_bits * price
+            return degree, least_worth(price)
         return degree, float(np.exp(np.interp(kept[degree], counts, logs)))
 
     def _shape(self, payloads: Payloads) -> tuple[int, int]:

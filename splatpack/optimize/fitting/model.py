@@ -35,8 +35,8 @@ ShMode = Literal["free", "priced", "tied", "held"]
 """Higher SH may move at no cost, pay for their size, move only as entries of a palette, or not move."""
 
 # A step, as a share of the change that would make a usual splat's part of the error; and its limit.
-_SHIFT = 0.015, 0.05  # The limit is in units of the splat's size.
-_SHAPE = 0.016, 0.04
+_SHIFT = 0.01, 0.05  # The limit is in units of the splat's size.
+_SHAPE = 0.01, 0.04
 _LOGIT = 0.2, 0.2
 _COLOUR = 0.024, 0.01
 _PALETTE_PACE = 2.0
@@ -127,7 +127,7 @@ class Model:
             return np.minimum(share * np.sqrt(usual) / np.sqrt(fisher + 1e-36), most)
 
         scales = np.exp(self.start.log_scales.clip(max=40))
-        widths = np.exp(log_widths(self.start).clip(max=40))
+        widths = np.exp(log_widths(self.start.log_scales).clip(max=40))
         if not self._geometry_held:
             sizes = np.maximum(scales, 0.3 * widths[:, None])
             rates[:, D_POSITION:D_LOG_SCALE] = rate(sensitivity.shifts, _SHIFT[0], _SHIFT[1] * sizes)

@@ -44,9 +44,12 @@ class Targets:
         unit: float,
         seed: Sequence[int] = (),
         deadline: float = math.inf,
+        may_measure: bool = True,
     ) -> None:
         self.surroundings, self._source = surroundings, Subject.among(source, surroundings)
         self._cameras, self._unit, self._deadline = cameras, unit, deadline
+        self.may_measure = may_measure
+        """False where sensitivities hold the caller's weights, which a new measurement would lose."""
         self._rng = np.random.default_rng([0, *seed])
 
     def measure(self, splats: Splats, effort: float) -> Sensitivity:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from splatpack.codec.sensitivity import Sensitivity
-from splatpack.edit.mixture import footprints, typical_width
+from splatpack.edit.mixture import footprints, local_widths, typical_width
 from splatpack.kernels.morton import morton_order
 from splatpack.kernels.sh_quantize import change_sh_degree
 from splatpack.optimize.encoders.base import Encoded, Measured
@@ -23,43 +23,37 @@ from splatpack.scene import Splats
 
 _THINNING_SHARE = 0.7  # Of the steps. The rest only repair.
 _ROUND_STEPS, _ROUND_EFFORT = 200, 0.2
+_EFFORT_PER_STEP, _MOST_EFFORT = 0.004, 1.5  # Of the last measurement.
 _REMEMBERED = 0.6
 """The weight of the earlier measurements beside a round's own, whose few views miss much."""
 
 
 def thin_out(
-    measured: Measured,
-    targets: Targets,
-    price: float,
-    bits: float,
-    steps: int,
-    fade: bool,
-    merge: bool = True,
+    measured: Measured, targets: Targets, price: float, bits: float, steps: int, merge: bool = True
 ) -> Merged:
     """Far fewer splats for about the same pictures, where a splat takes `bits` and a bit is worth `price`.
 
-    With `fade`, every splat pays for its bits during the fit, so that those which others can replace grow
-    faint, and are pruned in rounds.
+    Neighbours are merged first. During the fit every splat pays for its bits, so that those which others can
+    replace grow faint, and are pruned in rounds.
     """
     # The more are removed, the further their errors exceed the sum of each one's, so the bar rises slowly.
-    bar = price * np.sqrt(bits / TUNING.usual_splat_bits)
+    bar = price * math.sqrt(bits / TUNING.usual_splat_bits)
     merged = merge_at(measured, bar * TUNING.fitted_merge_gain) if merge else Merged.unchanged(measured)
     merged = merged.keeping(worth_keeping(merged.measured.sensitivity, bar / 2))
     model = Model(merged.measured, targets.surroundings, TUNING.fit_price * price, "priced")
     pictures, thinning = targets.take(steps), round(steps * _THINNING_SHARE)
-    rounds = max(1, round(thinning / _ROUND_STEPS)) if fade and not measured.sensitivity.keep_all else 0
+    rounds = max(1, round(thinning / _ROUND_STEPS))
     with task("Fitting", steps) as advance:
         for done in range(1, rounds + 1):
-            model.splat_bits = TUNING.fading_share * bits
+            model.splat_bits = TUNING.fading_share * bits * (not measured.sensitivity.keep_all)
             descend(model, islice(pictures, thinning // rounds), advance)
-            fitted = Measured(model.scene(), _measured_again(model, targets, _ROUND_EFFORT))
+            fitted = _measured_again(model, targets, _ROUND_EFFORT * (rounds > 1))
             # Neighbours that each seem spare may not all be, so the bar rises a little at a time.
             kept = worth_keeping(fitted.sensitivity, bar * done / rounds)
             merged = merged._replace(measured=fitted).keeping(kept)
             model = model.resumed(merged.measured, kept)
         descend(model, pictures, advance)
-    sensitivity = _measured_again(model, targets, 1.0) if rounds else model.sensitivity
-    fitted = Measured(model.scene(), sensitivity)
+    fitted = _measured_again(model, targets, min(steps * _EFFORT_PER_STEP, _MOST_EFFORT))
     return merged._replace(measured=fitted).keeping(morton_order(fitted.splats.positions))
 
 
@@ -96,9 +90,14 @@ def with_rows(splats: Splats, rows: np.ndarray, values: Splats) -> Splats:
     return changed
 
 
-def _measured_again(model: Model, targets: Targets, effort: float) -> Sensitivity:
+def _measured_again(model: Model, targets: Targets, effort: float) -> Measured:
+    """The earlier sensitivity, as far as each splat has grown or faded, averaged with a new one."""
     splats, width = model.scene(), typical_width(model.start)
-    fresh = targets.measure(splats, effort)
-    growth = np.minimum(footprints(splats, width) / footprints(model.start, width), 2, dtype=np.float32)
-    share = np.float32(_REMEMBERED / (_REMEMBERED + effort))
-    return replace(fresh, rows=fresh.rows + (model.sensitivity.rows * growth[:, None] - fresh.rows) * share)
+    widths = local_widths(model.start.log_scales)
+    growth = footprints(splats, width, widths) / footprints(model.start, width, widths)
+    earlier = model.sensitivity.scaled(np.minimum(growth, 2))
+    if not (effort and targets.may_measure):
+        return Measured(splats, earlier)
+    fresh, share = targets.measure(splats, effort), np.float32(_REMEMBERED / (_REMEMBERED + effort))
+    rows = fresh.rows + (earlier.rows - fresh.rows) * share
+    return Measured(splats, replace(earlier, rows=rows, directions=fresh.directions))

@@ -29,6 +29,7 @@ from splatpack.render.renderer import Renderer
 from splatpack.runtime.progress import task
 from splatpack.runtime.threads import imap
 from splatpack.scene import Splats
+from splatpack.source import Header
 
 _CLOSE_UP_DIRECTIONS = 0.15
 """What a close-up counts for among the directions of a splat, which has several that its floor rests on."""
@@ -98,3 +99,8 @@ def measure(
     rows = np.add(totals.sums, totals.floors, out=totals.sums)
     unit *= ((attention + 1) / (np.sqrt(rows[:, OPACITY]).sum(dtype=float) + 1)) ** 2 * pixels / weights.sum()
     return Measurement(with_prior(subject, rows, totals.by_direction, coverage.untried), unit)
+
+
+def task_memory(header: Header, count: int) -> int:
+    """The most bytes that measuring and merging `count` splats of this scene take."""
+    return 80 * 10**6 + count * (620 + 36 * (header.sh_degree + 1) ** 2 + 24 * len(header.extras))

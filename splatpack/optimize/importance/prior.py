@@ -46,8 +46,8 @@ def with_prior(
     seen, possible = roots[:, :2], roots[:, 2:] + 1e-20
     tried = (1.01 - untried)[:, None]
     usual = ((tried * seen).sum(0) / (tried * possible).sum()) ** 2
-    shares = TUNING.neighbour_share * (seen / possible) ** 2
-    shares += (TUNING.scene_share + TUNING.untried_share * untried[:, None] ** 2) * usual
+    shares = np.interp(untried**2, [0, 1], TUNING.neighbour_share)[:, None] * (seen / possible) ** 2
+    shares += np.interp(untried**3, [0, 1], TUNING.scene_share)[:, None] * usual
     shares += TUNING.small_scene_bits / subject.count**2 * BLOCK_ROWS / _PIXELS_PER_WIDTH**2
     directions = np.empty(by_direction.shape, np.uint8)
     _add_prior(prior, shares, order, rows, by_direction, directions)

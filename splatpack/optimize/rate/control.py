@@ -29,8 +29,6 @@ from splatpack.optimize.views.grading import Grade
 
 _REFIT_OCTAVES = 2.0
 """An encoder's model serves prices this far from the one that it was fitted at."""
-_COARSEST_OCTAVES = 3.0
-"""However well the held-out views score, the price stays this near the error model's for the quality."""
 _PILOT_STRIDE = 4
 _UNEVEN_OCTAVES = 0.6
 """How far one region's price may stray from the others', to save encoding them all again: about 1.5 dB."""
@@ -68,34 +66,53 @@ class Encoding:
 
 
 def find_encoding(
-    job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], sample: Sequence[Measured], target: Target
+    job: Job,
+    encoder: Encoder,
+    regions: Sequence[MeasuredRegion],
+    sample: Sequence[Measured],
+    target: Target,
+    price: float = 0.0,
 ) -> Trial[Encoding]:
-    """The encoding that best meets the target, with its grade if there is anything to look at."""
-    if not regions:
-        return trial_of(job, Encoding(encoder.fitted([], 1.0), []), target, 1.0)
-    request, price = regions[0].request, first_price(sample, regions, target)
-    highest = math.inf if target.size else price * 2**_COARSEST_OCTAVES
-    pilots = regions
+    """The encoding that best meets the target, with its grade. `price` is a guess, if there is one."""
+    return finish(job, rough_encoding(job, encoder, regions, sample, target, price), regions, target)
+
+
+def rough_encoding(
+    job: Job,
+    encoder: Encoder,
+    regions: Sequence[MeasuredRegion],
+    sample: Sequence[Measured],
+    target: Target,
+    price: float = 0.0,
+) -> Trial[Encoding]:
+    """A graded trial near the right price, with a fitted encoder. Of a large scene, only a few regions."""
+    price, pilots = price or _first_price(sample, regions, target), regions
     if len(regions) >= _PILOT_STRIDE and not encoder.one_price:
         pilots = regions[_PILOT_STRIDE // 2 :: _PILOT_STRIDE]
-    aim = target.part(sum(region.share for region in pilots) / sum(region.share for region in regions))
+    aim = target.part(sum(region.share for region in pilots))
     for _ in range(3):
         fitted = job.once("Fitting the model", partial(_fitted, encoder, sample, price, regions[0].merges))
-        best = attempt(job, fitted, pilots, aim, price)
-        price = min(aim.next_price(best), highest)
-        if abs(math.log2(price / best.price)) < _REFIT_OCTAVES or request.out_of_time:
+        trial = trial_of(job, Encoding(fitted, encode_regions(job, fitted, pilots, price)), aim, price)
+        price = aim.next_price(trial)
+        if abs(math.log2(price / trial.price)) < _REFIT_OCTAVES or regions[0].request.out_of_time:
             break
-    if len(pilots) < len(regions):
+    return trial
+
+
+def finish(
+    job: Job, best: Trial[Encoding], regions: Sequence[MeasuredRegion], target: Target
+) -> Trial[Encoding]:
+    """From a `rough_encoding` to the one that best meets the target."""
+    if len(best.result.parts) < len(regions):
+        price = target.part(sum(region.share for region in best.result.regions)).next_price(best)
         best = _from_pilots(job, best, regions, target, price)
-        price = min(target.next_price(best), highest)
+    encode = partial(attempt, job, best.result.encoder, regions)
     best = search(
-        target, partial(attempt, job, fitted, regions, target), price, [best], highest, request.deadline
+        target, partial(encode, target), target.next_price(best), [best], regions[0].request.deadline
     )
     if target.quality:
         return _lifted(job, best, target)
-    return (
-        best if best.grade else attempt(job, fitted, regions, Target(), best.price)._replace(size=best.size)
-    )
+    return best if best.grade else encode(Target(), best.price)._replace(size=best.size)
 
 
 def attempt(
@@ -116,10 +133,10 @@ def size_of(job: Job, encoding: Encoding) -> int:
     return job.once("Sizing", partial(encoding.encoder.size, encoding.payloads))
 
 
-def first_price(sample: Sequence[Measured], regions: Sequence[MeasuredRegion], target: Target) -> float:
+def _first_price(sample: Sequence[Measured], regions: Sequence[MeasuredRegion], target: Target) -> float:
     """For a size, from a rough model in which each splat has some twenty values, at half a bit an octave."""
     if target.quality:
-        return 2 ** ((target.quality - TUNING.default_quality) / target.slope)
+        return target.usual_price
     worth = np.concatenate([piece.sensitivity.opacity[::8] for piece in sample]) + 1e-36
     worth, prices = (
         np.quantile(worth, (np.arange(512) + 0.5) / 512)[:, None],
@@ -150,15 +167,31 @@ def _from_pilots(
         octaves, slack = math.log2(target.next_price(best) / best.price), target.slack(best)
         if 0 <= slack <= (math.inf if regions[0].request.out_of_time else target.window):
             break
-        # Those that are farthest from where the scene must go come first.
-        parts = sorted(best.result.parts, key=lambda part: part.price, reverse=octaves < 0)
-        chosen = parts[: max(2, math.ceil(abs(octaves) / _UNEVEN_OCTAVES * len(parts)))]
-        price = float(
-            np.exp2(np.mean(np.log2([part.price for part in chosen])) + octaves * len(parts) / len(chosen))
-        )
-        again = encode_regions(job, encoder, [part.source for part in chosen], price)
+        parts, weight = _to_correct(best.result.parts, octaves, bool(target.quality))
+        price = float(np.exp2(np.mean(np.log2([part.price for part in parts])) + octaves / weight))
+        again = encode_regions(job, encoder, [part.source for part in parts], price)
         best = trial_of(job, best.result.with_parts(again), target, best.price * 2**octaves)
     return best
+
+
+def _to_correct(
+    parts: Sequence[EncodedRegion], octaves: float, by_error: bool
+) -> tuple[list[EncodedRegion], float]:
+    """The fewest parts that can move the scene's price by `octaves`, and their share of its error or size."""
+    weights = (
+        np.array(
+            [part.source.share * (part.errors.typical if by_error and part.errors else 1) for part in parts]
+        )
+        + 1e-300
+    )
+    # The worst regions are the first to get more bits, and the most finely coded the first to lose some.
+    order = np.argsort(
+        -weights if octaves < 0 and by_error else [np.sign(octaves) * part.price for part in parts],
+        kind="stable",
+    )
+    shares = weights[order].cumsum() / weights.sum()
+    count = min(max(2, int(np.count_nonzero(shares < abs(octaves) / _UNEVEN_OCTAVES)) + 1), len(parts))
+    return [parts[n] for n in order[:count]], float(shares[count - 1])
 
 
 def _lifted(job: Job, best: Trial[Encoding], target: Target) -> Trial[Encoding]:

@@ -18,7 +18,7 @@ from splatpack.optimize.fitting.model import ShMode
 from splatpack.optimize.fitting.targets import Targets
 from splatpack.optimize.fitting.thinning import fit_to_decoded, thin_out
 from splatpack.optimize.merging import Merged
-from splatpack.optimize.rate.control import Encoding, attempt, find_encoding, size_of
+from splatpack.optimize.rate.control import Encoding, attempt, find_encoding, finish, rough_encoding, size_of
 from splatpack.optimize.rate.regions import MeasuredRegion, joined_sample, memory_of, sample_of
 from splatpack.optimize.rate.search import Target, Trial, search
 from splatpack.optimize.refine import default_steps
@@ -28,6 +28,7 @@ _PILOT_SHARE, _COLOUR_SHARE = 0.12, 0.12  # Of the steps.
 _PILOT_REGIONS = 2
 _USUAL_SAVING = 0.65
 """A refined file's size beside an unrefined one's at the same price, as a first guess."""
+_QUICK_GAIN = 0.3  # Of that saving, what a short fit makes.
 _COLOUR_OCTAVES = 2.0
 """How far the price of colour may stray from that of geometry."""
 _TASK_BYTES = 120 * 10**6
@@ -39,30 +40,49 @@ def refine_encoding(job: Job, plain: Trial[Encoding], target: Target, steps: int
     encoder, regions = plain.result.encoder, plain.result.regions
     steps = steps or default_steps(max(region.region.count for region in regions))
     pilot_steps, colour_steps = round(steps * _PILOT_SHARE), round(steps * _COLOUR_SHARE)
-    price = plain.price * 2 ** (math.log(_USUAL_SAVING) / target.slope if target.size else 0)
+    price = plain.price * TUNING.thinning_price * _saving_factor(target)
     trials = [plain]
     if piloted := _piloted_price(job, plain, target, price, pilot_steps):
-        thinned = thinned_encoding(
-            job, encoder, regions, target, piloted, steps - pilot_steps - colour_steps, True
-        )
+        fitted = _thinned(job, encoder, regions, piloted, steps - pilot_steps - colour_steps)
+        thinned = find_encoding(job, encoder, *fitted, target, piloted)
         trials += [thinned, _settled(job, thinned, target, colour_steps)]
-    best = best_of(job, target, trials)
+    best = _best_of(job, target, trials)
     if best.result is plain.result:
         job.notes.append("Refinement found no better file on held-out views, so this one is not refined.")
     return best
 
 
-def thinned_encoding(
-    job: Job,
-    encoder: Encoder,
-    regions: Sequence[MeasuredRegion],
-    target: Target,
-    price: float,
-    steps: int,
-    fade: bool,
-) -> Trial[Encoding]:
-    """As `find_encoding`, after `thin_out` of each region at this price. `encoder` has been fitted."""
-    return find_encoding(job, encoder, *_thinned(job, encoder, regions, price, steps, fade), target)
+def quickly_fitted(job: Job, rough: Trial[Encoding], target: Target) -> Trial[Encoding] | None:
+    """After a short fit, if the scene is of a kind that gains from one, and does. See `rough_encoding`."""
+    region, count = rough.result.regions[0], rough.result.count
+    has_spare = count < (1 - TUNING.quick_fit_spare) * region.region.count
+    if not (
+        region.share == 1 and region.merges and has_spare and region.region.count >= TUNING.quick_fit_splats
+    ):
+        return None
+    price = target.next_price(rough) * TUNING.thinning_price * _saving_factor(target) ** _QUICK_GAIN
+    thinned, sample = _thinned(job, rough.result.encoder, [region], price, TUNING.quick_steps)
+    fitted = rough_encoding(job, rough.result.encoder, thinned, sample, target, price)
+    if not _saves(job, fitted, rough):
+        return None
+    fitted = finish(job, fitted, thinned, target)
+    is_safe = not target.quality or (
+        fitted.grade and fitted.grade.worst >= target.quality - TUNING.weakest_db
+    )
+    return fitted if is_safe and target.slack(fitted) >= 0 and _saves(job, fitted, rough) else None
+
+
+def _saving_factor(target: Target) -> float:
+    """How much lower the price will be if refining makes the usual saving, and a size is to be filled."""
+    return 2 ** (math.log(_USUAL_SAVING) / target.slope) if target.size else 1.0
+
+
+def _saves(job: Job, trial: Trial[Encoding], other: Trial[Encoding]) -> bool:
+    """Whether it would be clearly smaller at the same quality."""
+    trial, other = _completed(job, trial), _completed(job, other)
+    assert trial.grade and trial.size and other.grade and other.size
+    gained_db = min(trial.grade.level, 200) - min(other.grade.level, 200)
+    return math.log(other.size / trial.size) + gained_db * TUNING.bytes_per_db > TUNING.least_saving
 
 
 def _piloted_price(
@@ -70,39 +90,35 @@ def _piloted_price(
 ) -> float | None:
     """Pruning cannot be undone, so a short run on a few regions tells first what price suits the target.
 
-    None if that run is so far behind the unrefined encoding that a longer one would not catch up.
+    None if that run gains nothing.
     """
     stride = max(1, len(plain.result.parts) // _PILOT_REGIONS)
     before = replace(plain.result, parts=plain.result.parts[stride // 2 :: stride])
     target = target.part(sum(region.share for region in before.regions))
-    thinned, sample = _thinned(job, before.encoder, before.regions, price, steps, False)
+    thinned, sample = _thinned(job, before.encoder, before.regions, price, steps)
     fitted = job.once("Fitting the model", partial(before.encoder.fitted, sample, price))
     pilot = _completed(job, attempt(job, fitted, thinned, Target(), price))
-    unrefined = _completed(job, Trial(plain.price, None, None, before))
-    assert pilot.grade and pilot.size and unrefined.grade and unrefined.size
-    gained_db = min(pilot.grade.psnr, 200) - min(unrefined.grade.psnr, 200)
-    saved = math.log(unrefined.size / pilot.size) + gained_db * TUNING.bytes_per_db
-    return target.next_price(pilot) if saved > TUNING.least_saving else None
+    return target.next_price(pilot) if _saves(job, pilot, Trial(plain.price, None, None, before)) else None
 
 
 def _thinned(
-    job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], price: float, steps: int, fade: bool
+    job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], price: float, steps: int
 ) -> tuple[list[MeasuredRegion], list[Measured]]:
     """As `measure_scene` gives them."""
     name = job.unique_name("thinned")
-    thin = partial(_thin_region, encoder, price, steps, fade, name)
+    thin = partial(_thin_region, encoder, price, steps, name)
     parts = job.map("Refining regions", thin, regions, memory_of(regions) + _TASK_BYTES)
     thinned = [replace(region, version=name, merges=False) for region in regions]
     return thinned, joined_sample(thinned, parts)
 
 
 def _thin_region(
-    encoder: Encoder, price: float, steps: int, fade: bool, name: str, region: MeasuredRegion
+    encoder: Encoder, price: float, steps: int, name: str, region: MeasuredRegion
 ) -> list[Measured]:
     stored = region.stored()
     bits, degree = _stored_as(encoder, stored.measured, price)
     start, request = lower_degree(stored.measured, degree), region.request
-    thinned = stored.then(thin_out(start, _targets(region, steps), price, bits, steps, fade, request.merge))
+    thinned = stored.then(thin_out(start, _targets(region, steps), price, bits, steps, request.merge))
     measured = _padded(thinned.measured, stored.measured.splats.sh_degree)
     return sample_of(region.with_version(name, thinned._replace(measured=measured)), measured)
 
@@ -159,10 +175,18 @@ def _settle_region(encoder: Encoder, price: float, steps: int, name: str, region
 def _targets(region: MeasuredRegion, steps: int) -> Targets:
     source, request = region.region.load().replace(extras={}), region.request
     seed = region.region.index, steps
-    return Targets(source, region.surroundings(), request.cameras, region.get("unit"), seed, request.deadline)
+    return Targets(
+        source,
+        region.surroundings(),
+        request.cameras,
+        region.get("unit"),
+        seed,
+        request.deadline,
+        not region.is_weighted,
+    )
 
 
-def best_of(job: Job, target: Target, trials: Sequence[Trial[Encoding]]) -> Trial[Encoding]:
+def _best_of(job: Job, target: Target, trials: Sequence[Trial[Encoding]]) -> Trial[Encoding]:
     """The smallest or best looking of those that meet the target, else the nearest. The first wins ties."""
     best, *others = (_completed(job, trial) for trial in trials)
     for trial in others:

@@ -14,19 +14,20 @@ from splatpack.codec.sensitivity import COLOUR
 from splatpack.engine.job import Job
 from splatpack.engine.partition import Region, partition
 from splatpack.engine.store import Store
+from splatpack.errors import OptionError
 from splatpack.optimize.encoders.base import Encoder, Measured
 from splatpack.optimize.encoders.sh_degree import lower_degree
-from splatpack.optimize.importance.measure import measure
-from splatpack.optimize.importance.visibility import task_memory
+from splatpack.optimize.importance.measure import measure, task_memory
 from splatpack.optimize.merging import Merged, merge_at
-from splatpack.optimize.rate.request import WEIGHT_COLUMN, Request
+from splatpack.optimize.rate.request import Request
 from splatpack.optimize.rate.surroundings import store_surroundings
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import HeldOut, ViewErrors
 from splatpack.optimize.views.subject import Subject
 from splatpack.scene import Splats
-from splatpack.source import Source
+from splatpack.source import MemorySource, Source
 
+ROW_COLUMN, _WEIGHT_COLUMN = "row", "weight"
 _SAMPLE_SPLATS, _SAMPLE_RUN = 200_000, 4096
 _LIFT_MARGIN_DB, _MOST_LIFT_DB = 2.0, 15.0
 
@@ -45,12 +46,17 @@ class MeasuredRegion:
     """Which splats stand for the region: those of the source, or ones that were made from them."""
     merges: bool = True
     """Whether they may still be merged."""
+    keeps_all: bool = False
     colour_weight: float = 1.0
     """How much more than measured an error of colour costs."""
 
     @property
     def store(self) -> Store:
         return self.region.store
+
+    @property
+    def is_weighted(self) -> bool:
+        return _WEIGHT_COLUMN in self.region.header.extras
 
     @property
     def effort(self) -> float:
@@ -70,11 +76,13 @@ class MeasuredRegion:
     def at(self, price: float) -> Merged:
         """What an encoder is given at this price."""
         stored = self.stored()
+        splats, sensitivity = stored.measured
+        if self.keeps_all:
+            sensitivity = replace(sensitivity, keep_all=True)
         if self.colour_weight != 1:
-            splats, sensitivity = stored.measured
-            rows = sensitivity.rows.copy()
-            rows[:, COLOUR] *= self.colour_weight
-            stored = stored._replace(measured=Measured(splats, replace(sensitivity, rows=rows)))
+            sensitivity = replace(sensitivity, rows=sensitivity.rows.copy())
+            sensitivity.rows[:, COLOUR] *= self.colour_weight
+        stored = stored._replace(measured=Measured(splats, sensitivity))
         return stored.then(merge_at(stored.measured, price)) if self.merges else stored
 
     def with_version(self, version: str, merged: Merged) -> MeasuredRegion:
@@ -102,7 +110,9 @@ class EncodedRegion(NamedTuple):
 
 def measure_scene(source: Source, job: Job, request: Request) -> tuple[list[MeasuredRegion], list[Measured]]:
     """Cut a scene into regions and measure each. Also gives a sample for `Encoder.fitted`."""
-    cut, name = partition(source, job, TUNING.region_splats, extras=request.tagged), job.unique_name("region")
+    if tagged := request.traced or request.weights is not None:
+        source, request = _with_columns(source, request.weights), replace(request, weights=None)
+    cut, name = partition(source, job, TUNING.region_splats, extras=tagged), job.unique_name("region")
     total, merges = sum(region.count for region in cut), request.merge and not request.keep_all
     regions = [
         MeasuredRegion(own, request, own.count / total, f"{name} {own.index}", merges=merges) for own in cut
@@ -112,6 +122,14 @@ def measure_scene(source: Source, job: Job, request: Request) -> tuple[list[Meas
     return regions, joined_sample(
         regions, job.map("Measuring the scene", _measure, regions, memory_of(regions))
     )
+
+
+def _with_columns(source: Source, weights: np.ndarray | None) -> Source:
+    scene = source.read().fuse_filter()
+    if weights is not None and len(weights) != len(scene):
+        raise OptionError(f"{source.name}: has {len(scene):,} splats, but there are {len(weights):,} weights")
+    columns = {ROW_COLUMN: np.arange(len(scene))} | ({} if weights is None else {_WEIGHT_COLUMN: weights})
+    return MemorySource(scene.replace(extras=columns))
 
 
 def memory_of(regions: Sequence[MeasuredRegion]) -> int:
@@ -129,8 +147,8 @@ def _measure(region: MeasuredRegion) -> list[Measured]:
     region.put("held out", HeldOut.of(subject, request.cameras, region.effort, seed))
     sensitivity, unit = measure(subject, request.cameras, region.effort, seed, request.deadline)
     del subject
-    if WEIGHT_COLUMN in loaded.extras:
-        sensitivity = sensitivity.scaled(loaded.extras[WEIGHT_COLUMN])
+    if _WEIGHT_COLUMN in loaded.extras:
+        sensitivity = sensitivity.scaled(loaded.extras[_WEIGHT_COLUMN])
     measured = Measured(splats, replace(sensitivity, keep_all=request.keep_all))
     measured = lower_degree(measured, request.sh_degree)
     region.put("unit", unit)
@@ -166,6 +184,8 @@ def _encode(
 ) -> tuple[str, int, ViewErrors | None]:
     decoded, rows, payload = encoder.encode(region.at(price).measured, price)
     region.put(name, payload)
+    if region.request.traced:
+        region.put(f"{name} rows", rows)
     if not graded:
         return name, len(rows), None
     in_space = decoded[np.argsort(rows, kind="stable")]

@@ -6,10 +6,9 @@ import math
 import time
 from dataclasses import dataclass
 
-from splatpack.render.camera import Camera
+import numpy as np
 
-WEIGHT_COLUMN, ROW_COLUMN = "splatpack weight", "splatpack row"
-"""Extra columns of a tagged source: the caller's weight for each splat, and its row in the input."""
+from splatpack.render.camera import Camera
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +26,10 @@ class Request:
     keep_all: bool = False
     refine: bool = False
     refine_steps: int | None = None
-    tagged: bool = False
-    """Whether the source has the two columns above."""
+    weights: np.ndarray | None = None
+    """For each splat of the source, how much more it matters than the renders say."""
+    traced: bool = False
+    """Whether the regions should remember which row of the source each splat is."""
 
     @property
     def out_of_time(self) -> bool:

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import Grade
 from splatpack.runtime.report import format_size
 
 T = TypeVar("T")
 
 _LONGEST_STRIDE = 6.0  # Octaves of price.
+_COARSEST_OCTAVES = 3.0
 _MOST_TRIALS = 12
 _FLAT = 0.04
 """A slope this much less than the usual one means that the format has reached its limit."""
@@ -41,7 +43,17 @@ class Target:
     @property
     def slope(self) -> float:
         """How slack usually changes with an octave of price."""
-        return 0.27 if self.size else -2.6
+        return 0.27 if self.size else -2.3
+
+    @property
+    def usual_price(self) -> float:
+        """For a quality, where real captures reach it."""
+        return TUNING.default_price * 2 ** (((self.quality or 0) - TUNING.default_quality) / self.slope)
+
+    @property
+    def highest_price(self) -> float:
+        """However well the held-out views score, the price stays near the error model's."""
+        return self.usual_price * 2**_COARSEST_OCTAVES if self.quality else math.inf
 
     def __str__(self) -> str:
         return format_size(self.size) if self.size else f"{self.quality:g} dB"
@@ -60,7 +72,7 @@ class Target:
 
     def next_price(self, trial: Trial) -> float:
         """One stride from a lone trial, at the usual slope."""
-        return _stride(trial.price, self.window / 2 - self.slack(trial), self.slope)
+        return min(_stride(trial.price, self.window / 2 - self.slack(trial), self.slope), self.highest_price)
 
 
 def search(
@@ -68,22 +80,23 @@ def search(
     attempt: Callable[[float], Trial[T]],
     price: float,
     known: Sequence[Trial[T]] = (),
-    highest: float = math.inf,
     deadline: float = math.inf,
 ) -> Trial[T]:
     """The trial that meets the target with least to spare or, if none does, the one that comes nearest.
 
-    No price is above `highest`. After `deadline`, the first trial that meets the target will do.
+    After `deadline`, the first trial that meets the target will do.
     """
     tried = [(target.slack(trial), trial) for trial in known]
 
     def is_good(slack: float, trial: Trial[T]) -> bool:
-        return slack >= 0 and (slack <= target.window or trial.price >= highest or time.time() >= deadline)
+        return slack >= 0 and (
+            slack <= target.window or trial.price >= target.highest_price or time.time() >= deadline
+        )
 
     while len(tried) < _MOST_TRIALS and not any(is_good(*pair) for pair in tried):
         if tried and target.quality and time.time() >= deadline:
             break
-        trial = attempt(price := min(price, highest))
+        trial = attempt(price := min(price, target.highest_price))
         slack = target.slack(trial)
         tried.append((slack, trial))
         met, missed = _nearest(tried)

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from splatpack.engine.job import Job
 from splatpack.errors import LimitError
 from splatpack.optimize.encoders.base import Encoder, Measured
-from splatpack.optimize.rate.control import Encoding, attempt, find_encoding, size_of, with_fewer_splats
-from splatpack.optimize.rate.refinement import refine_encoding
+from splatpack.optimize.rate.control import (
+    Encoding,
+    attempt,
+    find_encoding,
+    finish,
+    rough_encoding,
+    size_of,
+    with_fewer_splats,
+)
+from splatpack.optimize.rate.refinement import quickly_fitted, refine_encoding
 from splatpack.optimize.rate.regions import MeasuredRegion, measure_scene
 from splatpack.optimize.rate.request import Request
 from splatpack.optimize.rate.search import Target, Trial
@@ -38,13 +47,16 @@ def solve(source: Source, job: Job, encoder: Encoder, request: Request) -> Solut
     with stage("Measuring", 0.1 if request.refine else 0.5, tasks=3), encoder.warming_up():
         regions, sample = measure_scene(source, job, request)
     limit: Limit = "quality" if request.quality else "size"
+    if not regions:
+        empty = Encoding(encoder.fitted([], 1.0), [])
+        return Solution(empty, None, request.size and size_of(job, empty), limit)
     target = Target(request.quality) if request.quality else Target(size=request.size)
-    with stage(f"Aiming for {target}", 0.1 if request.refine else 0.7, tasks=2):
-        best = find_encoding(job, encoder, regions, sample, target)
+    with stage(f"Aiming for {target}", 0.1 if request.refine else 0.8, tasks=3):
+        best = _meet(job, encoder, regions, sample, target)
         if request.size and request.quality and size_of(job, best.result) > request.size:
             limit, target = "size", Target(size=request.size)
-            best = find_encoding(job, encoder, regions, sample, target)
-    if request.refine and regions:
+            best = _meet(job, encoder, regions, sample, target)
+    if request.refine and not request.out_of_time:
         with stage("Refining", 0.95, tasks=4):
             best = refine_encoding(job, best, target, request.refine_steps)
     if request.max_splats and best.result.count > request.max_splats:
@@ -53,8 +65,25 @@ def solve(source: Source, job: Job, encoder: Encoder, request: Request) -> Solut
     return Solution(best.result, best.grade, size, "time_limit" if request.out_of_time else limit)
 
 
+def _meet(
+    job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], sample: list[Measured], target: Target
+) -> Trial[Encoding]:
+    rough, request = rough_encoding(job, encoder, regions, sample, target), regions[0].request
+    fitted = None if request.refine or request.out_of_time else quickly_fitted(job, rough, target)
+    best = fitted or finish(job, rough, regions, target)
+    if not target.quality or target.slack(best) >= 0 or request.keep_all or request.out_of_time:
+        return best
+    # Splats that are each spare may all be needed, as when many lie on top of each other.
+    whole = [replace(region, merges=False, keeps_all=True) for region in regions]
+    kept = attempt(job, best.result.encoder, whole, target, best.price)
+    return (
+        finish(job, kept, whole, target) if target.slack(kept) > target.slack(best) + target.window else best
+    )
+
+
 def _within_count(job: Job, best: Trial[Encoding], most: int, size: int | None, name: str) -> Trial[Encoding]:
-    encoder, regions, count = best.result.encoder, best.result.regions, most
+    encoder, count = best.result.encoder, most
+    regions = [replace(r, merges=r.request.merge, keeps_all=False) for r in best.result.regions]
     while count > 0:
         fewer, sample, price = with_fewer_splats(job, regions, count, 2 * best.price)
         trial = _encoded(job, encoder, fewer, sample, max(price / 2**_PRECISION_OCTAVES, best.price), size)

@@ -73,4 +73,4 @@ class Coverage:
             if odds.any():
                 chosen = np.unique(spread_evenly(odds, _BATCH, rng))
                 self._tried[blocks[chosen], sides[chosen]] = True
-                return planner.close_ups(blocks[chosen], away[chosen], room[chosen])
+                return planner.close_ups(blocks[chosen], away[chosen], room[chosen], TUNING.close_up_pixels)

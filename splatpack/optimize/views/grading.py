@@ -139,7 +139,7 @@ class Grade:
     psnr: float
     """Of the typical part."""
     close_up_psnr: float
-    """Of the median close-up."""
+    """What three close-ups in four reach, with an allowance for sides that the capture did not see."""
     worst: float
     worst_view: View | None
 
@@ -149,9 +149,13 @@ class Grade:
         typical = np.average([own.typical for own in regions], weights=shares)
         views = [reference.view for own in regions for reference in own.references]
         errors = np.concatenate([own.by_part for own in regions])
-        close_ups = errors[np.array([not view.weight for view in views], bool)]
+        close_ups = [
+            error * 10 ** (min(TUNING.floor_db - view.floor_db, 0) / 10)
+            for error, view in zip(errors, views, strict=True)
+            if not view.weight
+        ]
         psnr = psnr_from_mse(float(typical)) - TUNING.safety_margin_db
-        close_up = psnr_from_mse(float(np.median(close_ups))) if len(close_ups) else psnr
+        close_up = psnr_from_mse(float(np.quantile(close_ups, 0.75))) if close_ups else psnr
         worst = min(psnr, *(own.worst for own in regions))
         return cls(psnr, close_up, worst, views[errors.argmax()] if views else None)
 

@@ -22,6 +22,7 @@ SIZE = (640, 480)
 _CLOSE_UP_SIDE, _LEAST_SIDE = 384, 128  # Pixels.
 _SKIN = 6.0  # Widths: how thick a part's own surface may be.
 _MOST_PIXELS_PER_WIDTH = 8.0  # More pixels only cost time.
+_MOST_SHRINK = 10.0
 _MOST_PIXELS = 400_000
 _MOST_TRUST = 0.8
 """Cameras do not see everything that a visitor will, so generated views keep a part beside them."""
@@ -84,7 +85,7 @@ class ViewPlanner:
         given = round(count * self.trust)
         eyes, targets = self._estimate.likely(count - given)
         pixels = SIZE[1] * np.median(self._estimate.widths / self._estimate.distances)
-        shrink = min(max(pixels / _MOST_PIXELS_PER_WIDTH, 1), SIZE[1] / _LEAST_SIDE)
+        shrink = min(max(pixels / _MOST_PIXELS_PER_WIDTH, 1), _MOST_SHRINK)
         size = self._size or (round(SIZE[0] / shrink), round(SIZE[1] / shrink))
         aimed = [self._near_pose(n) for n in spread_evenly(self._relevance, given, self.rng)] if given else []
         aimed += [self._aimed(eye, target, size) for eye, target in zip(eyes, targets, strict=True)]
@@ -102,13 +103,15 @@ class ViewPlanner:
             / widths
         )
 
-    def close_ups(self, blocks: np.ndarray, away: np.ndarray, room: np.ndarray) -> list[View]:
-        """A view of each part at its own scale, from as far off as `room` allows."""
+    def close_ups(self, blocks: np.ndarray, away: np.ndarray, room: np.ndarray, pixels: float) -> list[View]:
+        """A view of each part with so many pixels to a width, from as far off as `room` allows."""
         parts, views = self.subject.parts, []
         likely = likelihoods(self.subject, blocks, -away) * (1 - self.trust / _MOST_TRUST)
         floors = TUNING.unlikely_floor_db + (TUNING.floor_db - TUNING.unlikely_floor_db) * likely
-        for block, way, distance, floor_db in zip(blocks, away, room, floors, strict=True):
-            focal = max(TUNING.close_up_pixels * distance, _LEAST_SIDE / 2)
+        for block, way, distance, floor_db in zip(
+            blocks, away, room.clip(max=_CLOSE_UP_SIDE / pixels), floors, strict=True
+        ):
+            focal = max(pixels * distance, _LEAST_SIDE / 2)
             side = min(_CLOSE_UP_SIDE, _LEAST_SIDE * math.ceil(2 * focal / _LEAST_SIDE - 0.01))
             fov = 50.0 if self._size else math.degrees(2 * math.atan(side / 2 / max(focal, side / 2)))
             eye = parts.points[block] + way * distance * parts.widths[block]
@@ -123,7 +126,7 @@ class ViewPlanner:
         room = self.room(blocks.repeat(_TRIES), away)
         best = np.arange(count) * _TRIES + room.reshape(count, _TRIES).argmax(1)
         best = best[room[best] >= TUNING.least_free_space]
-        return self.close_ups(blocks[best // _TRIES], away[best], room[best])
+        return self.close_ups(blocks[best // _TRIES], away[best], room[best], TUNING.spot_check_pixels)
 
     def _view(self, camera: Camera, target: np.ndarray, weight: float, floor_db: float) -> View:
         self._planned += 1

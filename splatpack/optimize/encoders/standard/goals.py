@@ -20,11 +20,11 @@ _EVEN_TURN = 0.1
 _LARGEST_WEIGHT = 1e25
 _LOG_SCALE_LIMIT = 60.0
 _HALF = math.sqrt(0.5)
-_REORDERINGS = np.zeros((3, 3, 4))
+REORDERINGS = np.zeros((3, 3, 4))
 """By the old axes that become the first and the second: the turn that renames the axes so."""
-_REORDERINGS[0, 1], _REORDERINGS[1, 2], _REORDERINGS[2, 0] = (1, 0, 0, 0), 0.5, (0.5, -0.5, -0.5, -0.5)
-_REORDERINGS[1, 0], _REORDERINGS[2, 1] = (0, _HALF, _HALF, 0), (0, _HALF, 0, _HALF)
-_REORDERINGS[0, 2] = (0, 0, _HALF, _HALF)
+REORDERINGS[0, 1], REORDERINGS[1, 2], REORDERINGS[2, 0] = (1, 0, 0, 0), 0.5, (0.5, -0.5, -0.5, -0.5)
+REORDERINGS[1, 0], REORDERINGS[2, 1] = (0, _HALF, _HALF, 0), (0, _HALF, 0, _HALF)
+REORDERINGS[0, 2] = (0, 0, _HALF, _HALF)
 
 
 class Goals(NamedTuple):
@@ -82,7 +82,7 @@ def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
     else:
         about_long, _, about_thin = along(turn_weights).T
         axes = np.where((about_long < about_thin)[:, None], axes[:, ::-1], axes)
-    rotations = multiply(normalize_rotations(splats.rotations[rows]), _REORDERINGS[axes[:, 0], axes[:, 1]])
+    rotations = multiply(normalize_rotations(splats.rotations[rows]), REORDERINGS[axes[:, 0], axes[:, 1]])
     turn_weights += _EVEN_TURN * turn_weights.mean(axis=1, keepdims=True)
     return Goals(
         rows,

@@ -6,12 +6,15 @@ the one before, which pays for positions and colours.
 
 from __future__ import annotations
 
+from itertools import permutations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from splatpack.formats.sog.model import SogModel, to_log_domain
 from splatpack.kernels.morton import morton_encode
+from splatpack.kernels.quaternions import multiply
+from splatpack.kernels.rotation import pack_rotations, unpack_rotations
 from splatpack.kernels.simd import (
     LANES,
     absolute,
@@ -24,12 +27,13 @@ from splatpack.kernels.simd import (
 )
 from splatpack.optimize.encoders.standard.choices import choose_changes, choose_levels, winner
 from splatpack.optimize.encoders.standard.classes import PARTS, POSITION, SCALES, class_runs, classify
-from splatpack.optimize.encoders.standard.goals import Goals, best_steps
+from splatpack.optimize.encoders.standard.goals import REORDERINGS, Goals, best_steps
 from splatpack.optimize.encoders.standard.lattice import (
     Parts,
     position_weights,
     snap_positions,
     snap_rotations,
+    turn_rows,
 )
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import SH_C0
@@ -39,6 +43,9 @@ _ALPHAS = {2: np.arange(256) / 255, 3: np.linspace(0, 1, 205) ** 2}
 _W_DROPPED = 252
 _SCALE_UNIT = 1 / 128
 _RUN = 2048
+_TURN_UNIT = 0.012  # Radians, for a step of one part of a quaternion.
+_RENAMING_BITS = 8.0  # What a splat costs more if its axes are not in the usual order.
+_FLAT = -60.0  # The log scale of a 2DGS disc's third axis, which must stay third.
 
 
 class Arranged(NamedTuple):
@@ -105,7 +112,32 @@ def class_records(
     colours[:, 1] = green = choose_changes(sh_dc[:, 1], weights, levels, step)
     for channel in (0, 2):
         colours[:, channel] = choose_changes(sh_dc[:, channel], weights, levels, step, green)
+    if model.version == 2:
+        _rename_axes(goals, turns, scales)
     return records
+
+
+def _rename_axes(goals: Goals, turns: np.ndarray, scales: np.ndarray) -> None:
+    """Where even the finest steps turn a splat too far, store its axes in the order that rounds best.
+
+    Each of the six orders has a lattice of its own. A scene that was a SOG before lies on one of them.
+    """
+    metrics = turn_rows(goals.rotations, goals.turn_weights)
+
+    def errors(rows: np.ndarray, rotations: np.ndarray) -> np.ndarray:
+        return np.square(np.einsum("nkq,nq->nk", metrics[rows], rotations)).sum(1)
+
+    is_solid = goals.log_scales[:, 2] > _FLAT
+    rows = np.flatnonzero(is_solid & (best_steps(goals.turn_weights.max(1)) < _TURN_UNIT))
+    least = errors(rows, unpack_rotations(turns[rows].view("<u4")[:, 0], "sog")) - _RENAMING_BITS
+    sorted_scales = scales[rows]
+    for order in permutations(range(3)):
+        turn = REORDERINGS[order[:2]]
+        words = pack_rotations(multiply(goals.rotations[rows], turn), "sog")
+        error = errors(rows, multiply(unpack_rotations(words, "sog"), turn * [1, -1, -1, -1]))
+        better, least = error < least, np.minimum(error, least)
+        turns[rows[better]] = words[better, None].view(np.uint8)
+        scales[rows[better], :3] = sorted_scales[better][:, order]
 
 
 @fused_kernel
