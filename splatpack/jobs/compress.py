@@ -11,7 +11,7 @@ from functools import partial
 
 from splatpack.engine.job import Job
 from splatpack.errors import OptionError
-from splatpack.formats.registry import Format, all_formats, get_format, output_format
+from splatpack.formats.registry import Format, all_formats, output_format
 from splatpack.jobs.convert import completed
 from splatpack.jobs.editing import edited_input
 from splatpack.jobs.opening import view_to_record
@@ -68,8 +68,12 @@ def compress_input(
 
 def _input_notes(scene: Input, report: CompressReport) -> list[str]:
     header, notes = scene.originals[0].header, []
-    is_exact = header.format == "memory" or get_format(header.format).plain or header.details.get("lossless")
-    if not is_exact:
+    lossy = {format.name for format in all_formats() if format.lossy}
+    if (
+        header.format in lossy
+        or header.meta.settings.get("preset", "lossless") != "lossless"
+        or header.details.get("spz")
+    ):
         notes.append(
             "The input was already compressed with loss, to which this adds. Its master would do better."
         )

@@ -22,8 +22,8 @@ class Tuning:
     floor_db: float = 5.0
     """How far below the target the error model lets a part fall in the view that asks most of it. Other
     views ask for other bits, so that parts come out about 4 dB better than this."""
-    unlikely_floor_db: float = 8.0
-    """The same, from a side that the capture's cameras did not see, where there is little to keep."""
+    unlikely_floor_db: tuple[float, float] = (8.0, 11.0)
+    """The same, from a side that the capture's cameras did not see: as SH suggest, and as poses show."""
     close_up_db: float = 1.0
     """How far below the target the weakest quarter of the close-ups may begin."""
     safety_margin_db: float = 0.3
@@ -124,8 +124,8 @@ class Tuning:
     splats_per_step: int = 200
     refine_steps: tuple[int, int] = (200, 1200)
     """The default budget of `--refine`: a step for so many splats, within these bounds."""
-    bytes_per_db: float = 0.06
-    """The share of a file that a decibel costs: 0.04 without higher SH, and 0.08 with."""
+    bytes_per_db: tuple[float, float] = (0.05, 0.075)
+    """The share of a file that a decibel costs, without higher SH and with."""
     least_saving: float = 0.02
     """The share of the bytes that a fit must save. Less is within the noise of the held-out views."""
 

@@ -71,7 +71,7 @@ def test_neighbours_that_agree_cost_far_less_than_shuffled_ones():
     scene = splatpack.demo_scene(8000, 1)
     scene = scene[morton_order(scene.positions)]
     shuffled = scene[np.random.default_rng(0).permutation(len(scene))].replace(positions=scene.positions)
-    tidy, untidy = (columns_of(coded_at(splats, 1e-4)[1]) for splats in (scene, shuffled))
+    tidy, untidy = (columns_of(coded_at(splats, 5e-5)[1]) for splats in (scene, shuffled))
     for name in ("scales", "rotations", "colour"):
         assert len(tidy[name]) < 0.9 * len(untidy[name])
 

@@ -66,12 +66,12 @@ def graded(likely, close_ups, fill=1.0, share=None):
 
 
 def test_one_weak_part_is_reported_but_only_many_set_the_price():
-    grade = graded([42.3] * 20, [42, 42, 20])
-    assert (grade.level, grade.worst, grade.worst_view.camera) == pytest.approx((42, 20, 22))
-    assert graded([42.3] * 20, [30, 30, 42]).level == pytest.approx(31.5)
+    grade = graded([42.3] * 20, [42] * 8 + [20])
+    assert (grade.level, grade.worst, grade.worst_view.camera) == pytest.approx((42, 20, 28))
+    assert graded([42.3] * 20, [30, 30, 42]).level == pytest.approx(31)
 
 
 def test_empty_background_counts_only_round_an_object_and_surroundings_never():
-    assert graded([42.3] * 8, [], fill=0.25).psnr == pytest.approx(42)
+    assert graded([42.3] * 8, [], fill=0.25).psnr == pytest.approx(38.99, abs=0.01)
     assert graded([42.3] * 8, [], fill=0.8).psnr == pytest.approx(41.03, abs=0.01)
     assert graded([42.3] * 8, [], share=0.25).psnr == pytest.approx(35.98, abs=0.01)

@@ -11,7 +11,6 @@ import numpy as np
 
 from splatpack.codec.sensitivity import Sensitivity
 from splatpack.optimize.importance.measure import measure
-from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.plan import View, ViewPlanner
 from splatpack.optimize.views.subject import Shot, Subject
 from splatpack.render.camera import Camera
@@ -66,7 +65,7 @@ class Targets:
             shot = self._source.shoot(
                 view.camera.resized(max(1, round(view.camera.width * zoom))).replace(background=0)
             )
-            weight = shot.brightening**2 / self._unit * 10 ** (min(TUNING.floor_db - view.floor_db, 0) / 10)
+            weight = shot.brightening**2 / self._unit * 10 ** (view.allowance_db / -10)
             slowed = np.interp(step / steps, [1 - _SLOWING_SHARE, 1], [1, _LAST_PACE])
             yield Target(shot, weight, (_FINISHING_PACE if finishing else 1.0) * float(slowed))
 

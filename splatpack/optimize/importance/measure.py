@@ -21,7 +21,7 @@ from splatpack.optimize.importance.accumulate import Totals, ViewTerms, view_ter
 from splatpack.optimize.importance.prior import with_prior
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.coverage import Coverage
-from splatpack.optimize.views.grading import background_share, realism
+from splatpack.optimize.views.grading import counted_pixels, realism
 from splatpack.optimize.views.plan import View, ViewPlanner
 from splatpack.optimize.views.subject import Subject
 from splatpack.render.camera import Camera
@@ -84,7 +84,7 @@ def measure(
             shown.append((weight, terms.fill, terms.share))
             advance(1)
         weights, fills, shares = np.array(shown).T
-        pixels = weights @ (shares + background_share(fills) * shares / (fills + 1e-9) * (1 - fills)) + 1e-9
+        pixels = weights @ counted_pixels(fills, shares) + 1e-9
         unit = nominal_error() / subject.count / TUNING.attention_bits
         totals.scale(1 / (pixels * unit))
 

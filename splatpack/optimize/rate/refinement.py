@@ -26,6 +26,7 @@ from splatpack.optimize.tuning import TUNING
 
 _PILOT_SHARE, _COLOUR_SHARE = 0.12, 0.12  # Of the steps.
 _PILOT_REGIONS = 2
+_TELLING_STEPS = 50  # A shorter pilot cannot tell whether the full run will gain.
 _USUAL_SAVING = 0.65
 """A refined file's size beside an unrefined one's at the same price, as a first guess."""
 _QUICK_GAIN = 0.3  # Of that saving, what a short fit makes.
@@ -40,7 +41,7 @@ def refine_encoding(job: Job, plain: Trial[Encoding], target: Target, steps: int
     encoder, regions = plain.result.encoder, plain.result.regions
     steps = steps or default_steps(max(region.region.count for region in regions))
     pilot_steps, colour_steps = round(steps * _PILOT_SHARE), round(steps * _COLOUR_SHARE)
-    price = plain.price * TUNING.thinning_price * _saving_factor(target)
+    price = plain.price * TUNING.thinning_price
     trials = [plain]
     if piloted := _piloted_price(job, plain, target, price, pilot_steps):
         fitted = _thinned(job, encoder, regions, piloted, steps - pilot_steps - colour_steps)
@@ -82,7 +83,8 @@ def _saves(job: Job, trial: Trial[Encoding], other: Trial[Encoding]) -> bool:
     trial, other = _completed(job, trial), _completed(job, other)
     assert trial.grade and trial.size and other.grade and other.size
     gained_db = min(trial.grade.level, 200) - min(other.grade.level, 200)
-    return math.log(other.size / trial.size) + gained_db * TUNING.bytes_per_db > TUNING.least_saving
+    per_db = TUNING.bytes_per_db[trial.result.regions[0].request.sh_degree > 0]
+    return math.log(other.size / trial.size) + gained_db * per_db > TUNING.least_saving
 
 
 def _piloted_price(
@@ -98,7 +100,9 @@ def _piloted_price(
     thinned, sample = _thinned(job, before.encoder, before.regions, price, steps)
     fitted = job.once("Fitting the model", partial(before.encoder.fitted, sample, price))
     pilot = _completed(job, attempt(job, fitted, thinned, Target(), price))
-    return target.next_price(pilot) if _saves(job, pilot, Trial(plain.price, None, None, before)) else None
+    if steps >= _TELLING_STEPS and not _saves(job, pilot, Trial(plain.price, None, None, before)):
+        return None
+    return target.next_price(pilot) * _saving_factor(target) ** (1 - _QUICK_GAIN)
 
 
 def _thinned(

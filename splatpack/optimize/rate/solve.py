@@ -28,6 +28,7 @@ from splatpack.source import Source
 
 Limit = Literal["quality", "size", "max_splats", "time_limit"]
 
+_FINEST = 2.0**24  # This far below the usual price, steps are as fine as any format has them.
 _PRECISION_OCTAVES = 3.0
 """Where a count binds, values are coded this much more finely, so that the error is that of merging."""
 
@@ -75,7 +76,7 @@ def _meet(
         return best
     # Splats that are each spare may all be needed, as when many lie on top of each other.
     whole = [replace(region, merges=False, keeps_all=True) for region in regions]
-    kept = attempt(job, best.result.encoder, whole, target, best.price)
+    kept = attempt(job, best.result.encoder, whole, target, target.usual_price / _FINEST)
     return (
         finish(job, kept, whole, target) if target.slack(kept) > target.slack(best) + target.window else best
     )

@@ -31,9 +31,13 @@ def realism(fill: Any) -> Any:
     return 0.05 + fill**4
 
 
-def background_share(fills: np.ndarray) -> float:
-    """How much empty background counts. It would flatter a place, but any picture of an object has some."""
-    return float(np.interp(np.quantile(fills, 0.75), [_OBJECT_FILL, _SURROUNDINGS_FILL], [1, 0]))
+def counted_pixels(fills: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The share of each picture that the subject's errors are spread over. See `ViewTerms`.
+
+    Empty background would flatter a place. Any picture of an object has some, up to as much as the object.
+    """
+    is_object = np.interp(np.quantile(fills, 0.75), [_OBJECT_FILL, _SURROUNDINGS_FILL], [1, 0])
+    return shares * (1 + is_object * np.minimum(1 / (fills + 1e-9) - 1, 1))
 
 
 def judged_share(fill: Any) -> Any:
@@ -115,11 +119,10 @@ class ViewErrors(NamedTuple):
         weights, fills, shares = np.array([(r.view.weight, r.fill, r.share) for r in self.references]).T
         weights = weights if weights.any() else np.ones(len(weights))
         likely = weights > 0
-        pixels = shares + background_share(fills[likely]) * shares / (fills + 1e-9) * (1 - fills)
-        weights = weights * realism(fills)
+        errors, weights = self.errors[likely], (weights * realism(fills))[likely]
         # One splat that crosses the near plane can spoil a view at any bit rate.
-        errors = np.minimum(self.errors, 4 * np.sort(self.errors[likely])[-2:][0])
-        return float(weights @ errors / (weights @ pixels + 1e-12))
+        errors = np.minimum(errors, 4 * np.sort(errors)[-2:][0])
+        return float(weights @ errors / (weights @ counted_pixels(fills[likely], shares[likely]) + 1e-12))
 
     @property
     def by_part(self) -> np.ndarray:
@@ -150,7 +153,7 @@ class Grade:
         views = [reference.view for own in regions for reference in own.references]
         errors = np.concatenate([own.by_part for own in regions])
         close_ups = [
-            error * 10 ** (min(TUNING.floor_db - view.floor_db, 0) / 10)
+            error * 10 ** (view.allowance_db / -10)
             for error, view in zip(errors, views, strict=True)
             if not view.weight
         ]

@@ -39,6 +39,11 @@ class View(NamedTuple):
     floor_db: float
     """How far below the target its parts may fall."""
 
+    @property
+    def allowance_db(self) -> float:
+        """How much less is asked of it than of a likely view."""
+        return max(self.floor_db - TUNING.floor_db, 0.0)
+
 
 def generate_views(
     scene: Splats | Renderer,
@@ -79,6 +84,7 @@ class ViewPlanner:
         seeing = np.count_nonzero(self._relevance)
         self.trust = float(np.interp(seeing, [_FEW_CAMERAS, _MANY_CAMERAS], [0, _MOST_TRUST]))
         """The share of the attention that goes to the given cameras."""
+        self._unlikely_floor_db = float(np.interp(self.trust, [0, _MOST_TRUST], TUNING.unlikely_floor_db))
 
     def likely(self, count: int) -> list[View]:
         """Views like the capture's own. Where cameras are too few to go by, theirs follow as extras."""
@@ -89,7 +95,10 @@ class ViewPlanner:
         size = self._size or (round(SIZE[0] / shrink), round(SIZE[1] / shrink))
         aimed = [self._near_pose(n) for n in spread_evenly(self._relevance, given, self.rng)] if given else []
         aimed += [self._aimed(eye, target, size) for eye, target in zip(eyes, targets, strict=True)]
-        views = [self._view(*pair, 1 / count, TUNING.floor_db) for pair in aimed]
+        floors = [TUNING.floor_db] * given + [self._unlikely_floor_db if given else TUNING.floor_db] * len(
+            eyes
+        )
+        views = [self._view(*pair, 1 / count, floor) for pair, floor in zip(aimed, floors, strict=True)]
         extras = np.flatnonzero(self._relevance * (not self.trust)).tolist()
         return views + [self._view(*self._near_pose(n), 0.0, 0.0) for n in extras for _ in range(2)]
 
@@ -107,7 +116,7 @@ class ViewPlanner:
         """A view of each part with so many pixels to a width, from as far off as `room` allows."""
         parts, views = self.subject.parts, []
         likely = likelihoods(self.subject, blocks, -away) * (1 - self.trust / _MOST_TRUST)
-        floors = TUNING.unlikely_floor_db + (TUNING.floor_db - TUNING.unlikely_floor_db) * likely
+        floors = self._unlikely_floor_db + (TUNING.floor_db - self._unlikely_floor_db) * likely
         for block, way, distance, floor_db in zip(
             blocks, away, room.clip(max=_CLOSE_UP_SIDE / pixels), floors, strict=True
         ):
