@@ -1,10 +1,12 @@
 """Levels of detail: what the first bytes show, what the tree costs, and how quickly a cut is chosen."""
 
 import io
+import shlex
+from functools import partial
 
 import splatpack
 from benchmarks._quality import TEST_CAMERAS
-from benchmarks.harness import HUGE, LARGE, PLUSH, SMALL, Figure, Race, row
+from benchmarks.harness import HUGE, LARGE, PLUSH, SMALL, Command, Figure, Race, row
 
 
 def _packed(scene, **options):
@@ -40,16 +42,39 @@ def compress(bench):
     return Race(bench.cli("compress", bench.ply, tree, "--lod", output=tree), without)
 
 
-@row("lod: compress within 2 GB", sizes=(), memory={LARGE: 2e9, HUGE: 2e9})
-def within_memory(bench):
-    output = bench.folder / "tree.spk"
-    return Race(bench.cli("compress", bench.ply, output, "--lod", "--memory", "2GB", output=output))
-
-
-@row("lod: streamed SOG", sizes=(SMALL, PLUSH))
-def streamed_sog(bench):
+def _within_memory(name, bench):
     folder = bench.folder / "site"
-    return Race(bench.cli("compress", bench.ply, folder / "lod-meta.json", "--lod", output=folder))
+    return Race(bench.cli("compress", bench.ply, folder / name, "--lod", "--memory", "2GB", output=folder))
+
+
+for name in "tree.spk", "lod-meta.json", "tileset.json":
+    row(f"lod: {name} within 2 GB", sizes=(), memory={LARGE: 2e9, HUGE: 2e9})(partial(_within_memory, name))
+
+
+def _streamed_by_peer(bench, scene):
+    """splat-transform takes each level as an input, so it first halves the scene three times."""
+    levels, folder = [scene, *(bench.folder / f"level-{n}.ply" for n in (1, 2, 3))], bench.folder / "peer"
+    steps = [bench.splat_transform(levels[n], "--decimate", "50%", levels[n + 1]) for n in range(3)]
+    tagged = [word for n, level in enumerate(levels) for word in (level, "--tag-lod", n)]
+    steps.append(bench.splat_transform("--sog-version", 2, *tagged, folder / "lod-meta.json"))
+    if not steps[0].arguments[0].exists():
+        return steps[0]
+    script = " && ".join(shlex.join(map(str, step.arguments)) for step in steps)
+    return Command(["/bin/sh", "-c", script], folder)
+
+
+@row("lod: streamed SOG without SH", sizes=(SMALL, PLUSH, LARGE), floors={LARGE: 2.0})
+def streamed_sog(bench):
+    scene, folder = bench.folder / "matte.ply", bench.folder / "site"
+    splatpack.convert(bench.ply, scene, edits=splatpack.Edits(sh_degree=0))
+    ours = bench.cli("compress", scene, folder / "lod-meta.json", "--lod", output=folder)
+    return Race(ours, {"splat-transform": _streamed_by_peer(bench, scene)})
+
+
+@row("lod: 3D Tiles", sizes=(SMALL, PLUSH, LARGE))
+def tiles(bench):
+    folder = bench.folder / "site"
+    return Race(bench.cli("compress", bench.ply, folder / "tileset.json", "--lod", output=folder))
 
 
 @row("lod: choose a cut")

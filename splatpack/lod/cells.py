@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from splatpack.edit.decimation import order_merges
-from splatpack.edit.mixture import footprints, local_widths, merge_groups, typical_width
+from splatpack.edit.mixture import footprints, merge_groups, typical_width
 from splatpack.lod.exposure import Exposure
 from splatpack.scene import Splats
 
@@ -52,10 +52,8 @@ def coarsen(families: Sequence[Sequence[Cell]], count: int) -> list[Merged]:
     labels = np.repeat(np.arange(len(families)), sizes)
     count, width = min(max(count, len(families)), len(splats)), typical_width(splats)
     usual = float(np.median(weights)) + 1e-300
-    seen: dict[str, Any] = (
-        {"widths": local_widths(splats.log_scales), "contrasts": exposure.contrasts} if exposure else {}
-    )
-    order = order_merges(splats, weights / usual, width, count, labels, **seen)
+    contrasts = exposure.contrasts if exposure else None
+    order = order_merges(splats, weights / usual, width, count, labels, contrasts=contrasts)
     groups, made = order.groups(count), len(splats) - count
     merged = merge_groups(splats, groups, weights / usual, width)
 

@@ -11,13 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splatpack.codec.sensitivity import COLOUR, OPACITY, Sensitivity
+from splatpack.codec.sensitivity import COLOUR, OPACITY, SCALE, SHIFT, TURN, Sensitivity
 from splatpack.edit.mixture import footprints, local_widths, typical_width
 from splatpack.optimize.importance.prior import unhidden_terms
-from splatpack.optimize.tuning import TUNING
 from splatpack.scene import Splats
 
-_MOST_CONTRAST = 1e3
+_TRUST = 0.45
+"""The power to which measured visibility is raised, since merging lays bare what was hidden. On an object and
+on a survey, 0.4 to 0.55 is best at an eighth of the splats, where 1 loses up to 2 dB."""
+_LEAST_CONTRAST, _MOST_CONTRAST = 0.02, 1e3
+"""Squared colour differences. What lies behind a splat may itself be merged away."""
+_GEOMETRY_GAINS = {SHIFT: 0.12, TURN: 0.3, SCALE: 0.5}
+"""Merging has already moved and blurred the shapes, which hides further errors in them. On a survey this saves
+ten bits a splat for 0.6 dB, where a higher price saves three."""
 _COLOUR_GAIN = 2.5
 """A merged splat has a pixel more to itself than its members had, and errors in its colour show as blotches.
 From 1 to 3 this leaves PSNR for the bytes as it is."""
@@ -43,12 +49,12 @@ class Exposure(NamedTuple):
     @property
     def weights(self) -> np.ndarray:
         """For merging: how well each splat is seen."""
-        return self.densities[:, 0]
+        return self.densities[:, 0] ** _TRUST
 
     @property
     def contrasts(self) -> np.ndarray:
         """For merging: the squared difference in colour between each splat and what lies behind it."""
-        return TUNING.least_contrast + (self.densities[:, 1] / self.densities[:, 0]).clip(max=_MOST_CONTRAST)
+        return _LEAST_CONTRAST + (self.densities[:, 1] / self.densities[:, 0]).clip(max=_MOST_CONTRAST)
 
     def take(self, rows: slice | np.ndarray) -> Exposure:
         return Exposure(self.densities[rows], self.directions[rows])
@@ -74,6 +80,8 @@ class Exposure(NamedTuple):
         colour, worth = (self.densities.T * _areas(splats)).clip(1e-30, 1e20)
         rows = (terms * (worth / (terms[:, OPACITY] + 1e-30))[:, None]).clip(max=1e30).astype(np.float32)
         rows[:, COLOUR], rows[:, OPACITY] = _COLOUR_GAIN * colour, worth
+        for first, gain in _GEOMETRY_GAINS.items():
+            rows[:, first : first + 3] *= gain
         return Sensitivity(rows, self.directions, keep_all=True)
 
 

@@ -66,6 +66,20 @@ def test_commands_take_an_address(tmp_path, monkeypatch, client, small_regions, 
     assert alone.read_bytes() == shared.read_bytes() and tasks_run(client) > before
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("index", ["lod-meta.json", "tileset.json"])
+def test_published_folders_are_those_of_one_machine(tmp_path, client, small_regions, index):
+    splatpack.write(scene := tmp_path / "in.ply", splatpack.demo_scene(7000, 1))
+    options, before = {"quality": 36, "chunk_splats": 2000, "environment": True}, tasks_run(client)
+    splatpack.compress(scene, tmp_path / "alone" / index, **options)
+    splatpack.compress(scene, tmp_path / "shared" / index, scheduler=client, **options)
+    alone, shared = (
+        {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+        for folder in (tmp_path / "alone", tmp_path / "shared")
+    )
+    assert len(alone) > 5 and alone == shared and tasks_run(client) > before + 10
+
+
 @pytest.mark.skipif(not hasattr(psutil.Process, "io_counters"), reason="needs counters of bytes read")
 def test_the_input_goes_past_the_client(tmp_path, client, small_regions):
     splatpack.write(tmp_path / "in.ply", random_splats(200_000, 1))
