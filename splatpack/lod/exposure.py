@@ -22,11 +22,8 @@ on a survey, 0.4 to 0.55 is best at an eighth of the splats, where 1 loses up to
 _LEAST_CONTRAST, _MOST_CONTRAST = 0.02, 1e3
 """Squared colour differences. What lies behind a splat may itself be merged away."""
 _GEOMETRY_GAINS = {SHIFT: 0.12, TURN: 0.3, SCALE: 0.5}
-"""Merging has already moved and blurred the shapes, which hides further errors in them. On a survey this saves
+"""Merging has moved and blurred the shapes already, which hides further errors. On a survey, this saves
 ten bits a splat for 0.6 dB, where a higher price saves three."""
-_COLOUR_GAIN = 2.5
-"""A merged splat has a pixel more to itself than its members had, and errors in its colour show as blotches.
-From 1 to 3 this leaves PSNR for the bytes as it is."""
 
 
 class Exposure(NamedTuple):
@@ -74,12 +71,12 @@ class Exposure(NamedTuple):
         directions = np.rint(255 * np.sqrt(energies / peaks)).astype(np.uint8)
         return Exposure(averaging @ self.densities, directions), self.densities[:, 1] * areas * (1 - shares)
 
-    def sensitivity(self, splats: Splats) -> Sensitivity:
+    def sensitivity(self, splats: Splats, colour_gain: float = 1.0) -> Sensitivity:
         """For splats in Morton order, or nearly so. All are to be kept: merging has settled their count."""
         terms = unhidden_terms(splats, local_widths(splats.log_scales))
         colour, worth = (self.densities.T * _areas(splats)).clip(1e-30, 1e20)
         rows = (terms * (worth / (terms[:, OPACITY] + 1e-30))[:, None]).clip(max=1e30).astype(np.float32)
-        rows[:, COLOUR], rows[:, OPACITY] = _COLOUR_GAIN * colour, worth
+        rows[:, COLOUR], rows[:, OPACITY] = colour_gain * colour, worth
         for first, gain in _GEOMETRY_GAINS.items():
             rows[:, first : first + 3] *= gain
         return Sensitivity(rows, self.directions, keep_all=True)

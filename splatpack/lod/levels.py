@@ -163,7 +163,8 @@ def _encode_nodes(
     """Neighbouring nodes at `factor` times the price that their own error warrants."""
     cells = [store.get(node.name) for node in nodes]
     splats = Splats.concatenate([cell.splats for cell in cells])
-    measured = Measured(splats, Exposure.joined([cell.exposure for cell in cells]).sensitivity(splats))
+    exposure = Exposure.joined([cell.exposure for cell in cells])
+    measured = Measured(splats, exposure.sensitivity(splats, encoder.colour_gain))
     values = len(splats) * _PLAIN_VALUES + splats.sh_rest.size
     warranted = encoder.coarseness * sum(node.distortion for node in nodes) / values
     rows = np.split(np.arange(len(splats)), np.cumsum([node.count for node in nodes])[:-1])

@@ -59,6 +59,9 @@ class TreeEncoder(Encoder):
 
     leaf_size: ClassVar[int] = 0
     """The most bytes that a leaf adds to the index, beyond `Stored.size`."""
+    colour_gain: ClassVar[float] = 2.5
+    """How much more a coarse splat's colour weighs, where a format rounds each channel apart and so leaves
+    coloured blotches. From 1 to 3, PSNR for the bytes is the same."""
     coarseness: ClassVar[float] = 0.2
     """A coarse level's price, over its `Node.distortion` for each value in it. On real captures with and
     without SH, coding then adds up to about 1 dB to the error of merging."""

@@ -66,6 +66,7 @@ class _BlockEncoder(spk.SpkEncoder):
 @dataclass(frozen=True, kw_only=True)
 class SpkTreeEncoder(TreeEncoder):
     blocks: _BlockEncoder
+    colour_gain = 1.0
 
     @property
     def head_size(self) -> int:
