@@ -62,6 +62,8 @@ class Format:
     """The axes that its files are stored in. Its reader and writer turn a scene to and from RDF."""
     encoder: str | None = None
     """The module of its rate-controlled encoder, with `start`. It gives `compress` its quality and size."""
+    convert_only: tuple[str, ...] = ()
+    """Those of its endings that the encoder cannot write."""
     tree_encoder: str | None = None
     """Likewise for its levels of detail, which `compress --lod` writes."""
     tuned: tuple[str, ...] = ()
@@ -236,6 +238,7 @@ _BUILT_IN = (
         recognises=lambda probe: probe.in_json(r'"(KHR_gaussian_splatting|accessors|bufferViews|meshes)"'),
         axes="LUF",
         encoder="splatpack.optimize.encoders.gltf",
+        convert_only=(".gltf",),
         common_ending=True,
     ),
     Format(

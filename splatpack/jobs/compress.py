@@ -88,7 +88,7 @@ def _check_format(name: str, format: Format, settings: CompressSettings) -> None
 
     if settings.lod and format.levels == "never":
         raise OptionError(f"{name}: --lod writes one of {endings(lambda other: other.levels != 'never')}")
-    if not format.compressible:
+    if not format.compressible or name.lower().endswith(format.convert_only):
         raise OptionError(
             f"{name}: compress writes {endings(lambda other: other.compressible)}; use convert for this"
         )

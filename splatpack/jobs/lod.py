@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from splatpack.edit.sources import without_filter
 from splatpack.engine.job import Job
+from splatpack.errors import OutputError
 from splatpack.formats.registry import Format
 from splatpack.jobs.reports import CompressReport
 from splatpack.jobs.settings import CompressSettings
@@ -17,6 +18,8 @@ from splatpack.source import Source
 def compress_lod(
     source: Source, output: Output, format: Format, job: Job, settings: CompressSettings
 ) -> CompressReport:
+    if format.levels == "always" and output.path is None:
+        raise OutputError(f"{output.name}: this format is several files; pass a path, not a file object")
     if settings.preset == "adaptive":
         return _rate_controlled(source, output, format, job, settings)
     from splatpack.jobs.fixed import fixed_codec

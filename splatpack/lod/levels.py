@@ -45,6 +45,8 @@ _PLAIN_VALUES = 14
 _LEAST_FACTOR = 2.0**-12
 _MOST_FACTOR = 8.0
 """How far a size may raise a level's price. Beyond this, fewer splats look better than coarser ones."""
+_FEWEST_TO_THIN = 4000
+"""A level with fewer splats is mostly overhead."""
 _THINNINGS = 4
 _THINNING_POWER = 1.5
 """Bytes fall more slowly than the count, since each chunk has its overhead."""
@@ -78,14 +80,15 @@ def write_levels(job: Job, output: Output, finest: Encoding, request: Request) -
     plan = [level for level, built in zip(plan, coarse, strict=True) if built]
     levels = encoder.polished(job, [leaves, *filter(None, coarse)], plan, request)
     chunks += [[] for _ in plan]
-    # The smallest levels go first: they are mostly overhead, and what they overspend comes off the next.
+    # The smallest levels go first, and what they overspend comes off the largest.
     excess = max(0, size + sum(level.size or 0 for level in plan) - limit) if limit else 0
     for number in range(len(plan), 0, -1):
         if (planned := plan[number - 1].size) is None:
             chunks[number] = _encode_level(job, encoder, levels[number], price, 1.0)
             continue
         budget = max(planned - excess * (number == 1), 1)
-        levels[number], chunks[number] = _fit_level(job, encoder, levels[number], price, budget, number == 1)
+        may_thin = number == 1 or count_of(levels[number]) >= _FEWEST_TO_THIN
+        levels[number], chunks[number] = _fit_level(job, encoder, levels[number], price, budget, may_thin)
         excess += (sum(chunk.size for chunk in chunks[number]) - planned) * bool(limit)
 
     report = encoder.write_tree(output, EncodedTree(job.store, levels, chunks, environment))

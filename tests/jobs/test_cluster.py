@@ -4,12 +4,14 @@ import os
 import signal
 import socket
 import threading
+from importlib import import_module
 
 import psutil
 import pytest
 
 import splatpack
 from splatpack.engine import cluster as cluster_module
+from splatpack.optimize.tuning import TUNING, Tuning
 from tests.jobs.small_regions import JOBS, write_input
 from tests.support import files_in, random_splats, run_cli
 
@@ -68,7 +70,12 @@ def test_commands_take_an_address(tmp_path, monkeypatch, client, small_regions, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("index", ["lod-meta.json", "tileset.json"])
-def test_published_folders_are_those_of_one_machine(tmp_path, client, small_regions, index):
+def test_published_folders_are_those_of_one_machine(tmp_path, client, small_regions, request, index):
+    def tune_workers(values):
+        client.run(lambda: vars(import_module("splatpack.optimize.tuning").TUNING).update(values))
+
+    tune_workers(vars(TUNING))
+    request.addfinalizer(lambda: tune_workers(vars(Tuning())))
     splatpack.write(scene := tmp_path / "in.ply", splatpack.demo_scene(7000, 1))
     options, before = {"quality": 36, "chunk_splats": 2000, "environment": True}, tasks_run(client)
     splatpack.compress(scene, tmp_path / "alone" / index, **options)

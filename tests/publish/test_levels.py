@@ -149,7 +149,7 @@ def test_impossible_levels_are_refused(given):
         ("a.spz --levels 50%", "--lod writes one of"),
         ("a.spk --environment", "--environment is for"),
         ("a.spk --chunk-splats 1M", "at most 262,144"),
-        ("a.gltf", "one .glb"),
+        ("a.gltf", "use convert"),
         ("lod-meta.json --chunk-splats 5", "from 256 up"),
         ("lod-meta.json --place 1,2,3", "no option"),
         ("tileset.json --place 95,0,0", "latitude within"),

@@ -15,6 +15,7 @@ import numpy as np
 
 from splatpack.engine.job import Job
 from splatpack.engine.store import Store
+from splatpack.errors import OptionError
 from splatpack.formats.base import WriteReport
 from splatpack.lod.environment import Horizon
 from splatpack.lod.octree import split_cells
@@ -27,6 +28,8 @@ from splatpack.runtime.outputs import Output
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 
+_MOST_LEAVES = 1 << 15
+"""Full ones. More would make an index too large to read back."""
 _COARSE_BYTES = 0.85
 """What `--size` sets aside for a coarse splat, as a share of the bytes of one of the finest level."""
 _COARSE_SPLAT_BYTES = 8
@@ -65,6 +68,13 @@ class TreeEncoder(Encoder):
     coarseness: ClassVar[float] = 0.2
     """A coarse level's price, over its `Node.distortion` for each value in it. On real captures with and
     without SH, coding then adds up to about 1 dB to the error of merging."""
+
+    def __post_init__(self) -> None:
+        if self.options.chunk_splats and self.count > _MOST_LEAVES * self.leaf_splats(self.count):
+            least = -(
+                -self.count * self.options.chunk_splats // (_MOST_LEAVES * self.leaf_splats(self.count))
+            )
+            raise OptionError(f"--chunk-splats must be about {least:,.0f} or more for {self.count:,} splats")
 
     @property
     @abstractmethod

@@ -9,7 +9,6 @@ import numpy as np
 
 from splatpack.codec.blocks import position_bounds
 from splatpack.edit.sources import MappedSource
-from splatpack.errors import OptionError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.gltf.compressed import AXES, SPZ_VERSION, far_centre, write_glb
 from splatpack.formats.losses import Losses
@@ -17,7 +16,6 @@ from splatpack.formats.spz.values import unpack_fixed
 from splatpack.kernels.sh_rotation import axes_matrix
 from splatpack.optimize.encoders import spz
 from splatpack.optimize.encoders.base import Payloads
-from splatpack.runtime.outputs import Output
 from splatpack.runtime.scratch import scratch_file
 from splatpack.source import Source
 
@@ -28,11 +26,6 @@ MAX_SH_DEGREE = 3
 class GltfEncoder(spz.SpzEncoder):
     translation: tuple[float, ...] = (0.0, 0.0, 0.0)
     """Of the GLB's node."""
-
-    def write(self, output: Output, payloads: Payloads) -> WriteReport:
-        if output.name.lower().endswith(".gltf"):
-            raise OptionError(f"{output.name}: compress writes glTF as one .glb; convert writes .gltf")
-        return super().write(output, payloads)
 
     def _write(self, file: IO[bytes], payloads: Payloads) -> WriteReport:
         corners = [
