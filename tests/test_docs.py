@@ -1,17 +1,13 @@
 """The manual's examples run, its links lead somewhere, and it names every option."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-import splatpack
 from splatpack.cli.main import COMMANDS
-from splatpack.render import save_cameras
 from tests import examples
+from tests.manual import run_page
 from tests.support import run_cli
 
 ROOT = Path(__file__).parents[1]
@@ -24,12 +20,7 @@ def prose(page):
 
 @pytest.mark.parametrize("page", [*filter(examples.blocks, PAGES)], ids=lambda page: page.name)
 def test_examples_run(tmp_path, page):
-    splatpack.write(tmp_path / "scene.ply", splatpack.demo_scene(6000))
-    save_cameras(tmp_path / "cameras.json", splatpack.demo_cameras(12, (240, 180)))
-    env = os.environ | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
-    command = [sys.executable, "-P", examples.__file__, page]
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr[-3000:]
+    run_page(page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
