@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from splatpack.errors import OptionError
+from splatpack.formats.registry import SPK
+from splatpack.jobs.scenes import Input
+from splatpack.jobs.settings import CompressSettings
 from splatpack.render.camera import Camera
 from splatpack.render.images import heat_colours, to_bytes
 from splatpack.render.streaming import render_source
+from splatpack.runtime.report import format_size
 from splatpack.scene import SH_C0, Splats
 from splatpack.source import MemorySource, Source
 
@@ -65,10 +70,11 @@ class Painting:
     scale: ColourScale | None = None
     original: Source | None = None
     """The scene to paint the error against."""
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, source: Source, paint: Any, original: Source | None) -> Painting:
-        """`paint` is None, "error", the name of an extra column, or a number for each splat."""
+        """`paint` is None, "error", "bits", the name of an extra column, or a number for each splat."""
         name = paint if isinstance(paint, str) else "error" if paint is None and original else ""
         if (name == "error" and name not in source.header.extras) or original:
             if name != "error" or original is None:
@@ -76,8 +82,11 @@ class Painting:
             return cls(source, _ERROR_SCALE, original)
         if paint is None:
             return cls(source)
+        if name == "bits" and name not in source.header.extras:
+            bits, note = _default_bits(source)
+            return cls(*_recoloured(source.read(), bits, name), notes=(note,))
         if name and name not in source.header.extras:
-            choices = ", ".join(["error", *source.header.extras])
+            choices = ", ".join(["error", "bits", *source.header.extras])
             raise OptionError(f"{source.name}: has no {name!r} to paint; choose from {choices}")
         scene = source.read()
         return cls(*_recoloured(scene, scene.extras[name] if name else paint, name))
@@ -94,6 +103,17 @@ class Painting:
                 alpha = 1 - clear[..., None]
                 picture = np.dstack([picture / np.maximum(alpha, 1e-6), alpha])
             yield _with_legend(picture, self.scale) if self.scale else to_bytes(picture)
+
+
+def _default_bits(source: Source) -> tuple[np.ndarray, str]:
+    """What `compress` spends on each splat at its defaults, and a sentence that says so."""
+    from splatpack.jobs.compress import compress_input
+
+    with Input(source) as scene:
+        report = compress_input(scene, io.BytesIO(), SPK.name, False, CompressSettings(per_splat=True))
+    assert report.splats is not None
+    size = format_size(report.size)
+    return report.splats.total_bits, f"The bits are those of a new .spk at the default quality, of {size}."
 
 
 def _recoloured(scene: Splats, values: Any, name: str) -> tuple[Source, ColourScale]:

@@ -38,7 +38,7 @@ _STILL_SIZE, _TURNTABLE_SIZE = (1280, 960), (640, 480)
 _TURNTABLE_FRAMES = 60
 _TURN_SECONDS = 4
 _MAX_WEBP_SIDE = 16383
-_PAINT = Option("WHAT", "Draw a heat map of error, or of an extra column.")
+_PAINT = Option("WHAT", "Draw a heat map of error, of the bits that compress spends, or of an extra column.")
 
 
 def _parse_size(text: str) -> tuple[int, int | None]:
@@ -175,7 +175,7 @@ def draw(
             frames,
             written.file.tell(),
             pose,
-            (*opened[0].header.notes, *placing),
+            (*(*opened[0].header.notes, *painting.notes), *placing),
             painting.scale,
         )
 

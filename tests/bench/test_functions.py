@@ -70,6 +70,14 @@ def test_a_row_is_measured_again_when_a_default_or_an_imported_module_changes(sw
     assert [count(200, 0), count(200, 10)] == [(200, False), (210, False)]
 
 
+def test_a_function_can_give_compress_its_weights(sweep):
+    def ignore_most(scene):
+        return scene.replace(extras={"worth": (np.arange(len(scene)) < 100).astype(np.float32)})
+
+    [row] = sweep(mine={"function": ignore_most, "compress": {"weights": "worth"}}).rows
+    assert row.status == "ok" and 50 < row.count < 200 and "worth" not in row.message
+
+
 def test_a_function_that_fails_gets_a_row(sweep):
     raises, misnamed = sweep(raises=lambda scene: 1 / 0, misnamed=lambda scene: b"bytes").rows
     assert raises.status == "failed" and "ZeroDivisionError" in raises.message

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -37,6 +39,14 @@ def test_a_column_and_an_array_are_painted_alike(tmp_path):
     left, right = warmth(tmp_path / "array.png")
     assert (left, right) == warmth(tmp_path / "column.png") and right > left + 60
     assert [report.scale.low, report.scale.high] == pytest.approx(np.quantile(X, [0.01, 0.99]))
+
+
+def test_bits_are_those_that_compress_reports(tmp_path):
+    bits = splatpack.compress(SCENE, io.BytesIO(), per_splat=True).splats.total_bits
+    named = splatpack.draw(SCENE, tmp_path / "named.png", CAMERA, paint="bits")
+    given = splatpack.draw(SCENE, tmp_path / "given.png", CAMERA, paint=bits)
+    assert warmth(tmp_path / "named.png") == warmth(tmp_path / "given.png")
+    assert named.scale.high == given.scale.high > 20 and "default quality" in named.notes[0]
 
 
 def test_scales_suit_heavy_tails_constants_and_gaps():

@@ -48,7 +48,7 @@ class Trial:
     adaptive: bool = False
     """Whether `options` are those of `compress`, not those of the format's writer."""
     options: dict[str, Any] = field(default_factory=dict)
-    """Among those of `compress`, "cameras" is True for the scene's training cameras."""
+    """For `compress`, "cameras" is True for the training cameras, and "weights" may name a column."""
     before: tuple[Call, ...] = ()
     """Functions that the scene goes through, in order, before it is encoded."""
     encode: tuple[str, ...] | Call = ()
@@ -79,6 +79,9 @@ class Trial:
 
     @property
     def hints(self) -> tuple[str, ...]:
+        """The extra columns that guide its encoder, and that its file does not keep."""
+        if isinstance(weights := self.options.get("weights"), str):
+            return (weights,)
         return Codec.from_json(self.options["codec"]).hints if "codec" in self.options else ()
 
 

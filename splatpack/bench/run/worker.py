@@ -13,6 +13,7 @@ from typing import Any
 
 import splatpack.api as api
 from splatpack.errors import SplatpackError
+from splatpack.jobs.reports import ConvertReport
 from splatpack.render.camera_files import load_cameras
 from splatpack.runtime.progress import Listener, listen
 from splatpack.runtime.resources import resources
@@ -55,6 +56,17 @@ def _call_functions(task: str, input: str, output: str, calls: list[Any], camera
         api.write(output, value)
 
 
+def _compress(input: str, output: str, **options: Any) -> ConvertReport:
+    """As `compress`, but `weights` may be the name of an extra column, which the file then does not keep."""
+    if not isinstance(column := options.get("weights"), str):
+        return api.compress(input, output, **options)
+    scene = api.read(input)
+    if column not in scene.extras:
+        raise SplatpackError(f"error: the scene has no extra column {column!r} to take its weights from")
+    others = {name: values for name, values in scene.extras.items() if name != column}
+    return api.compress(scene.replace(extras=others), output, **options | {"weights": scene.extras[column]})
+
+
 def _user_modules() -> list[str]:
     """The imported files that belong neither to Python, an installed package, nor splatpack."""
     others = tuple(map(os.path.realpath, (sysconfig.get_path("stdlib"), os.path.dirname(api.__file__))))
@@ -76,7 +88,8 @@ def main(job_file: str, result_file: str) -> None:
     try:
         with resources(**limits), listen(watch):
             if task in ("compress", "convert"):
-                report = getattr(api, task)(*arguments, **options)
+                write: Any = _compress if task == "compress" else api.convert
+                report = write(*arguments, **options)
                 result = {"sections": report.sections, "notes": report.notes}
             else:
                 _call_functions(task, *arguments, **options)
