@@ -3,6 +3,8 @@
 `__init__.pyi` lists what is exported. Each name is imported on first use, to keep start-up short.
 """
 
+import sys as _sys
+
 import lazy_loader
 
 from splatpack.runtime.notebook import html_views as _html_views
@@ -10,6 +12,9 @@ from splatpack.runtime.notebook import html_views as _html_views
 __version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# lazy_loader gives the package a class of its own, to keep the function `bench` from being hidden by its
+# package. That package is callable instead, and cloudpickle can send only a plain module to a worker.
+_sys.modules[__name__].__class__ = type(_sys)
 
 
 def _scene_html(scene):

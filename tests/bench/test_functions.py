@@ -34,7 +34,7 @@ def test_a_function_alone_and_in_front_of_a_codec(sweep, tmp_path):
         splatpack.write(file := io.BytesIO(), scene.replace(sh_dc=np.rint(scene.sh_dc / step) * step), "ply")
         return file.getvalue()
 
-    pair = {"encode": encode, "decode": lambda data: splatpack.read(io.BytesIO(data))}
+    pair = {"encode": encode, "decode": lambda data: splatpack.read(data)}
     alone, fine, coarse = sweep(
         alone=partial(prune, keep=300),
         both={"function": prune, "sweep": {"keep": [400]}, "codec": pair | {"sweep": {"step": [0.01, 1]}}},
@@ -71,11 +71,14 @@ def test_a_row_is_measured_again_when_a_default_or_an_imported_module_changes(sw
 
 
 def test_a_function_can_give_compress_its_weights(sweep):
-    def ignore_most(scene):
-        return scene.replace(extras={"worth": (np.arange(len(scene)) < 100).astype(np.float32)})
-
-    [row] = sweep(mine={"function": ignore_most, "compress": {"weights": "worth"}}).rows
-    assert row.status == "ok" and 50 < row.count < 200 and "worth" not in row.message
+    weights = np.where(np.arange(len(SCENE)) < 100, 30, 1).astype(np.float32)
+    entry = {
+        "function": lambda scene: scene.replace(extras={"worth": weights}),
+        "compress": {"weights": "worth"},
+    }
+    [row] = sweep(mine=entry).rows
+    weighted, plain = (splatpack.compress(SCENE, io.BytesIO(), weights=w).size for w in (weights, None))
+    assert row.size == weighted != plain
 
 
 def test_a_function_that_fails_gets_a_row(sweep):
