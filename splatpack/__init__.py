@@ -9,7 +9,7 @@ import lazy_loader
 
 from splatpack.runtime.notebook import html_views as _html_views
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 # lazy_loader gives the package a class of its own, to keep the function `bench` from being hidden by its

@@ -17,7 +17,7 @@ RELEASE = "0937c116ee16ce341fc51f04632511d4cf1574a9"
 """The commit of version 0.1.0."""
 PAGES = [
     *("bench", "cli", "compression", "editing", "formats", "kernels", "large-scenes", "level-of-detail"),
-    *("measuring", "python", "refining", "research", "standard-formats", "viewer"),
+    *("measuring", "python", "refining", "research", "spk-format", "standard-formats", "viewer"),
 ]
 """Its pages that have examples to run."""
 NOTEBOOKS = {

@@ -8,19 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from tools.wasm import module
+from splatpack.viewer.wasm import module
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_the_module_is_not_stale():
     is_current = module.PATH.read_text(encoding="utf-8").startswith(module.preface())
-    assert is_current, "the decoder's source has changed; rebuild it with `python -m tools.wasm`"
+    assert is_current, "the decoder's source has changed; rebuild it with `python -m splatpack.viewer.wasm`"
 
 
 def copy_of_the_code(folder):
-    for name in "splatpack", "tools":
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "splatpack", folder / "splatpack", ignore=shutil.ignore_patterns("__pycache__"))
     return folder
 
 
@@ -47,7 +46,8 @@ def test_only_a_change_to_the_decoder_makes_it_stale(tmp_path, file, old, new, i
     source = path.read_text(encoding="utf-8")
     assert old in source
     path.write_text(source.replace(old, new), encoding="utf-8")
-    preface = run_in(tmp_path, "-c", "from tools.wasm.module import preface; print(preface(), end='')").stdout
+    script = "from splatpack.viewer.wasm.module import preface; print(preface(), end='')"
+    preface = run_in(tmp_path, "-c", script).stdout
     assert (preface != module.preface()) == is_stale
 
 
@@ -56,5 +56,5 @@ def test_only_a_change_to_the_decoder_makes_it_stale(tmp_path, file, old, new, i
 def test_one_command_rebuilds_it(tmp_path):
     built = copy_of_the_code(tmp_path) / module.PATH.relative_to(ROOT)
     built.unlink()
-    run_in(tmp_path, "-m", "tools.wasm")
+    run_in(tmp_path, "-m", "splatpack.viewer.wasm")
     assert built.read_text(encoding="utf-8").startswith(module.preface() + 'export const CODE = "AGFzbQE')

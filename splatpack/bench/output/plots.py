@@ -176,7 +176,7 @@ def _place_names(axes: Any, lines: dict[str, Any], names: list[str], source: flo
     # All curves run into the line of the source's own score, so with one, their low ends are the ones apart.
     end = -1 if source is None else 0
     xs, ys = zip(*(line.get_xydata().T for line in lines.values()), strict=True)
-    level = [] if source is None else [(axes.get_xlim(), (source, source))]
+    level: list[Any] = [] if source is None else [(axes.get_xlim(), (source, source))]
     colours = [lines[name].get_color() for name in names]
     with redirect_stdout(io.StringIO()):  # textalloc prints if no name has room.
         _, _, texts, leaders = textalloc.allocate(
@@ -199,7 +199,7 @@ def _place_names(axes: Any, lines: dict[str, Any], names: list[str], source: flo
             draw_all=False,
         )
     for artist in filter(None, [*texts, *leaders] if None in texts else ()):
-        artist.remove()
+        artist.remove()  # type: ignore[attr-defined]
     return [name for name, text in zip(names, texts, strict=True) if text]
 
 

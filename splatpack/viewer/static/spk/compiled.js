@@ -1,4 +1,4 @@
-// Made by `python -m tools.wasm` from splatpack's Numba kernels. Do not edit.
+// Made by `python -m splatpack.viewer.wasm` from splatpack's Numba kernels. Do not edit.
 // Fingerprint of the sources: f389f96a790cf35a17d517c40a49c4e2
 
 export const STREAMS = ["positions", "scales", "rotations", "opacity", "colour", "sh"];

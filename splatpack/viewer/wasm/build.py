@@ -14,8 +14,8 @@ import llvmlite.binding as llvm
 import numba
 from numba.core.codegen import CPUCodeLibrary
 
-from tools.wasm.entry import EXPORTS
-from tools.wasm.sources import is_function, source_of
+from splatpack.viewer.wasm.entry import EXPORTS
+from splatpack.viewer.wasm.sources import is_function, source_of
 
 _TRIPLE = "wasm32-unknown-unknown"
 # Every browser has had these since Safari 16.4. Relaxed SIMD would round differently on different CPUs.
@@ -50,9 +50,8 @@ def _jitted(function: Any) -> Any:
     scope = {name: _jitted(value) if is_function(value) else value for name, value in source.scope.items()}
     scope["__name__"] = function.__module__
     exec(compile(source.tree, function.__module__, "exec"), scope)
-    dispatcher = numba.njit(**source.options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True})(
-        scope[function.__name__]
-    )
+    options: dict[str, Any] = source.options | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(**options)(scope[function.__name__])
     # Numba would compile a function afresh for each integer constant that it is called with.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, keywords: template(

@@ -8,7 +8,7 @@ import sys
 # spend no time on that.
 os.environ |= {"NUMBA_OPT": "0", "NUMBA_BOUNDSCHECK": "0", "NUMBA_DISABLE_JIT": "0"}
 
-from tools.wasm import build, module
+from splatpack.viewer.wasm import build, module
 
 linker = shutil.which(os.environ.get("WASM_LD", "wasm-ld"))
 if linker is None:

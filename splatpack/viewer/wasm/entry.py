@@ -26,7 +26,7 @@ from splatpack.codec.entropy import (
     start_streams,
 )
 from splatpack.scene import SH_COEFFICIENTS
-from tools.wasm.memory import array_at, static
+from splatpack.viewer.wasm.memory import array_at, static
 
 BAD_MODEL, BAD_ROOT, SHORT_STREAM, WRONG_END = range(1, 5)
 FAULTS = {
@@ -58,7 +58,9 @@ _coder = static(
 )
 
 
-def prepare(k, inputs, heads, norms, units, sh, basis, weights):
+def prepare(
+    k: int, inputs: int, heads: int, norms: int, units: int, sh: int, basis: int, weights: int
+) -> int:
     """Take in a file's tables, in the order of `table_types`: `weights` as bytes, the rest as float32."""
     network, coder = _network(), _coder()
     fill_tables(array_at(weights, np.uint8, (_CONTEXTS, _TOKENS)), coder.starts, coder.lookup)
@@ -73,7 +75,7 @@ def prepare(k, inputs, heads, norms, units, sh, basis, weights):
     return 0 if is_sound else BAD_MODEL
 
 
-def _take(table, address, factor, limit):
+def _take(table: np.ndarray, address: int, factor: float, limit: float) -> bool:
     """Copy a table in. Gives whether all its numbers are finite, and within `limit`."""
     stored = array_at(address, np.float32, table.shape)
     for index in np.ndindex(table.shape):
@@ -84,8 +86,20 @@ def _take(table, address, factor, limit):
 
 
 def decode(
-    k, flat, count, root, ends, data, work, positions, log_scales, rotations, opacities, sh_dc, sh_rest
-):
+    k: int,
+    flat: int,
+    count: int,
+    root: int,
+    ends: int,
+    data: int,
+    work: int,
+    positions: int,
+    log_scales: int,
+    rotations: int,
+    opacities: int,
+    sh_dc: int,
+    sh_rest: int,
+) -> int:
     """Decode a block with the tables that were prepared last.
 
     `data` holds the `STREAMS` end to end, and two bytes more; `ends` has the int32 offset of each one's end.
@@ -98,7 +112,7 @@ def decode(
         if stops[stream] - (stops[stream - 1] if stream else 0) < STATE_BYTES:
             return SHORT_STREAM
     fixed, stored = _coder(), array_at(data, np.uint8, (stops[-1] + 2,))
-    coder = Coder(False, fixed.starts, fixed.lookup, stored, None, fixed.cursors, fixed.states)
+    coder = Coder(False, fixed.starts, fixed.lookup, stored, None, fixed.cursors, fixed.states)  # type: ignore[arg-type]
     start_streams(coder, stops)
 
     stack, cells = _stack(), array_at(work, np.float64, (count, 4))

@@ -10,10 +10,9 @@ import ast
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -23,8 +22,8 @@ import numpy as np
 from splatpack.runtime.jit import Kernel
 
 _WHEN_DECODING = {"coder.encoding": False, "len(job.record)": 0}
-_OURS = ("splatpack.", "tools.")
-_IMPORTED_LATE = "splatpack.kernels.simd_types"
+_OURS = "splatpack."
+_IMPORTED_LATE = Path(__file__).parents[2] / "kernels/simd_types.py"
 """The operators of vectors, which no function names."""
 _PLAIN_OPTIONS = {"error_model": "numpy", "_nrt": False}
 
@@ -57,9 +56,9 @@ def source_of(function: Kernel | FunctionType) -> Source:
     return Source(ast.fix_missing_locations(tree), scope, options)
 
 
-def fingerprint(exports: Iterable[FunctionType]) -> str:
+def fingerprint(exports: Iterable[Callable[..., int]]) -> str:
     """A hash that changes when the compiled code would."""
-    late = ast.parse(Path(find_spec(_IMPORTED_LATE).origin).read_text(encoding="utf-8"))
+    late = ast.parse(_IMPORTED_LATE.read_text(encoding="utf-8"))
     return _hash([_describe(tuple(exports)), ast.unparse(_Decoding().visit(late))])
 
 
@@ -72,7 +71,7 @@ def _describe(value: Any) -> Any:
         return [_describe(item) for item in value]
     if isinstance(value, ModuleType) and not value.__name__.startswith(_OURS):
         return value.__name__
-    if isinstance(value, type):
+    if isinstance(value, type) and hasattr(value, "_fields"):
         return value._fields
     if isinstance(value, int | float | str):
         return value
@@ -110,6 +109,6 @@ class _Decoding(ast.NodeTransformer):
                 return node.body if test else node.orelse
             case ast.For(iter=ast.Call(ast.Name("range"), [ast.Constant(0)])):
                 return None
-        if getattr(node, "body", None) == []:
+        if hasattr(node, "body") and node.body == []:
             node.body = [ast.Pass()]
         return node

@@ -12,10 +12,10 @@ import numpy as np
 from splatpack.codec.adaptive.layout import STREAMS
 from splatpack.codec.adaptive.stage import table_types
 from splatpack.scene import SH_COEFFICIENTS
-from tools.wasm.entry import EXPORTS, FAULTS
-from tools.wasm.sources import fingerprint
+from splatpack.viewer.wasm.entry import EXPORTS, FAULTS
+from splatpack.viewer.wasm.sources import fingerprint
 
-PATH = Path(__file__).resolve().parents[2] / "splatpack/viewer/static/spk/compiled.js"
+PATH = Path(__file__).resolve().parents[1] / "static/spk/compiled.js"
 
 
 def preface() -> str:
@@ -29,7 +29,7 @@ def preface() -> str:
     ]
     rows = "".join(f"  {json.dumps(table)},\n" for table in tables)
     return f"""\
-// Made by `python -m tools.wasm` from splatpack's Numba kernels. Do not edit.
+// Made by `python -m splatpack.viewer.wasm` from splatpack's Numba kernels. Do not edit.
 // Fingerprint of the sources: {fingerprint(EXPORTS)}
 
 export const STREAMS = {json.dumps(STREAMS)};

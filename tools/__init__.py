@@ -1,1 +1,0 @@
-"""Tools for working on splatpack. They are not installed with it."""
