@@ -1,4 +1,8 @@
-"""Front-to-back blending of a tile's splats, a cell of 4 × 4 pixels at a time, and its gradient."""
+"""Front-to-back blending of a tile's splats, a cell of 4 × 4 pixels at a time, and its gradient.
+
+A tile is 8 × 8 cells, and a cell is one SIMD vector. `clear` is a pixel's transmittance. `s` and `t` are a
+pixel's offset from a splat's centre in the splat's whitened screen axes, as `projection` defines them.
+"""
 
 from __future__ import annotations
 
@@ -43,11 +47,13 @@ from splatpack.render.tiles import ROW_MASK, TILE, cell_range
 MAX_ALPHA = 0.99
 MIN_TRANSMITTANCE = 1e-4
 
-# Columns of a row of moments. With g the gradient by a pixel's log opacity, and s and t as in a projected
-# row, they are the sums of g s, g t, g s², g s t, g t² and g; the gradient by colour; and the blend weights.
+# The backward pass sums these "moments" over each splat's pixels. With g the loss's gradient with respect to
+# the splat's log opacity at a pixel, the columns are Σ of g s, g t, g s², g s t, g t² and g; the gradient for
+# colour (3); and Σ of the blend weight and of its square. `chain_rule` turns them into parameter gradients.
 BY_S, BY_T, BY_SS, BY_ST, BY_TT, BY_LOG_ALPHA, BY_COLOUR, WEIGHT, SQUARED_WEIGHT = 0, 1, 2, 3, 4, 5, 6, 9, 10
 
-# A tile's state is, for each of its 64 cells, a few planes of 16 pixels.
+# A tile's working array holds, for each cell, six planes of 16 pixels. The backward pass reuses the fifth
+# for the loss's gradient dotted with the colour that splats further back have yet to add.
 _PLANES = 6
 _CELL = _PLANES * LANES
 _STATE = 64 * _CELL
@@ -58,16 +64,17 @@ _CELLS = np.arange(64)
 _CELL_X, _CELL_Y = (_CELLS % 8 * 4).astype(np.float32), (_CELLS // 8 * 4).astype(np.float32)
 _CELL_CENTRES = np.stack([_CELL_X, _CELL_Y]) + np.float32(1.5)
 
-# At 8 * first + last, the mask of the cells in the columns from first to last.
+# `_COLUMN_MASKS[8 * first + last]` has a bit set for each cell in the columns from first to last.
 _IN_COLUMNS = (_CELLS[:, None] // 8 <= _CELLS % 8) & (_CELLS[:, None] % 8 >= _CELLS % 8)
 _COLUMN_MASKS = np.packbits(_IN_COLUMNS, axis=1, bitorder="little").view("<i8").ravel()
 
 _BATCH = 96
+"""Splats blended between two checks of which cells have become opaque."""
 
 
 @fused_helper
 def pixel_place(x: int, y: int) -> int:
-    """Where a tile's pixel lies in its state."""
+    """The offset of a tile's pixel in the first plane of the working array."""
     return ((y >> 2 << 3) + (x >> 2)) * _CELL + ((y & 3) << 2) + (x & 3)
 
 
@@ -101,7 +108,7 @@ def tile_shape(rows: Any, row: int, left: int, top: int) -> Any:
 
 @fused_helper
 def cell_opacity(shape: Any, cell: int, clear: Any) -> Any:
-    """A splat's opacity over a cell, where it counts, and s and t there."""
+    """A splat's opacity over a cell, the mask of the pixels that it colours, and s and t there."""
     s, t, slant_x, slant_y, fall_y, peak = shape
     s, t = slant_x * _CELL_X[cell] + (slant_y * _CELL_Y[cell] + s), t + fall_y * _CELL_Y[cell]
     power = peak - s * s - t * t
@@ -144,7 +151,7 @@ def blend_tiles(
                 unfinished |= (bits(load(state, cell * _CELL + _CLEAR) >= MIN_TRANSMITTANCE) != 0) << cell
             if not unfinished:
                 break
-            # Choosing a batch's cells ahead, without a branch, hides both its latency and the cache misses.
+            # Cull the whole batch first, without branches, so that the CPU overlaps the cache misses.
             begin = end = np.uint64(kept)
             for n in range(batch, min(batch + _BATCH, stop)):
                 prefetch(rows, (entries[np.uint64(min(n + 24, stop - 1))] & ROW_MASK) * LANES)
@@ -198,7 +205,8 @@ def accumulate_moments(
 ) -> None:  # fmt: skip
     """Add each blended entry's moments to `moments[slots[row]]`; without `slots`, give each entry its own.
 
-    It runs front to back like the blend, keeping for each pixel the part of the loss still to come.
+    It runs front to back like the blend. What lies behind a splat is the final pixel less what has been
+    blended so far, so no list of transmittances is stored.
     """
     state = scratch(_STATE)
     height, width = transmittance.shape
@@ -258,7 +266,7 @@ def accumulate_moments(
 
 @fused_kernel
 def add_moments(entries: Any, starts: Any, stops: Any, slots: Any, partial: Any, moments: Any) -> None:
-    """Add up the moments that entries were given apart, in the order that one thread would have."""
+    """Sum per-entry moments into per-splat ones, in a fixed order, so that threads do not change them."""
     source = 0
     for tile in range(len(stops)):
         for n in range(starts[tile], stops[tile]):

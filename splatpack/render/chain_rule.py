@@ -78,7 +78,7 @@ def to_local_gradients(
         sx, sy, ty = screen[SLANT_X] * LN_4, screen[SLANT_Y] * LN_4, screen[FALL_Y] * LN_4
         d_u, d_v = sx * moments[BY_S], sy * moments[BY_S] + ty * moments[BY_T]
 
-        # H is twice the gradient by the screen covariance.
+        # h is twice the gradient with respect to the screen covariance; a, b and c are the splat's axes.
         mixed, d_log_alpha = sy * moments[BY_SS] + ty * moments[BY_ST], moments[BY_LOG_ALPHA]
         h_xx, h_xy = sx * sx * moments[BY_SS], sx * mixed
         h_yy = sy * mixed + ty * (sy * moments[BY_ST] + ty * moments[BY_TT])
@@ -92,7 +92,7 @@ def to_local_gradients(
         d_a, d_b = va * (hax * a[0] + hay * a[1]), vb * (hbx * b[0] + hby * b[1])
         d_c = vc * (hcx * c[0] + hcy * c[1])
 
-        # Moving a splat also changes the slant from which it is seen, until the slope reaches its limit.
+        # Moving a splat also changes the projection's Jacobian, except where x/z or y/z is clamped.
         lean_a, lean_b, lean_c = va * a[2] / depth, vb * b[2] / depth, vc * c[2] / depth
         d_u -= where(
             absolute(slope_x) < view.slope_limits[0], lean_a * hax + lean_b * hbx + lean_c * hcx, 0.0
@@ -137,7 +137,7 @@ def _basis_dot(x: Any, y: Any, z: Any, count: int, weights: Any) -> Any:
 def to_parameter_gradients(
     table: Any, table_rows: Any, scene_rows: Any, sh_rest: Any, view: View, rows: Any, d_sh_rest: Any
 ) -> None:
-    """Turn local gradients into gradients by the columns of the table in place, and fill `d_sh_rest`."""
+    """Turn local gradients into those of the table's columns in place, and fill `d_sh_rest`."""
     basis, pull, tangent = scratch(BASIS_SCRATCH), scratch(BASIS_SCRATCH), scratch(48)
     k, last = sh_rest.shape[2], len(table_rows) - 1
     for start in range(0, len(table_rows), LANES):
@@ -158,7 +158,9 @@ def to_parameter_gradients(
                     store(pull, (part * LANES + n) * LANES, total)
                 store(pull, part * LANES * LANES, transpose(load_rows(pull, part * LANES * LANES)))
             for n in range(min(LANES, last + 1 - start)):
-                for channel in range(3):  # Each store spills into the next, which then overwrites it.
+                for channel in range(
+                    3
+                ):  # A 16-lane store runs past its row's end; the next row's store overwrites the excess.
                     for part in range((k + LANES - 1) // LANES):
                         values = load(basis, (part * LANES + n) * LANES) * rows[start + n, D_COLOUR + channel]
                         store_within(d_sh_rest, ((start + n) * 3 + channel) * k + part * LANES, values)
