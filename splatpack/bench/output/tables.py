@@ -31,7 +31,7 @@ _LATEX_SYMBOLS = {
 } | {char: f"\\{char}" for char in "&%$#_{}"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class PaperTable:
     """Quality, size and splat count for each codec and setting, under the source's own."""
 
@@ -125,7 +125,7 @@ class PaperTable:
                 sentences.append(f"Left out: {'; '.join(group.left_out)}.")
         return " ".join(sentences)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n\n".join(table.text() for table in self.tables())
 
     def _repr_html_(self) -> str:
