@@ -92,3 +92,8 @@ def compare(bench):
     scenes, cameras = (bench.ply, bench.ply), bench.shared(TEST_CAMERAS)
     judge = Command([sys.executable, bench.shared("tools/judge.py"), *scenes, cameras])
     return Race(bench.cli("compare", *scenes, "--cameras", cameras), {"judge.py": judge})
+
+
+@row("render: compare without cameras, command", (PLUSH, LARGE))
+def compare_without_cameras(bench):
+    return Race(bench.cli("compare", bench.ply, bench.ply))

@@ -75,6 +75,7 @@ class Excerpt:
             odds[distances <= half_sides[-1]] = 0
         return cls(points[centres] + source.header.meta.origin, np.array(half_sides))
 
+    @np.errstate(over="ignore")
     def holds(self, block: Splats, shrink: float = 1.0) -> np.ndarray:
         """Whether each splat is inside a cube, whose sides `shrink` scales."""
         centres = (self.centres - block.meta.origin).astype(np.float32)
