@@ -64,7 +64,8 @@ def _compress(input: str, output: str, **options: Any) -> ConvertReport:
     if column not in scene.extras:
         raise SplatpackError(f"error: the scene has no extra column {column!r} to take its weights from")
     others = {name: values for name, values in scene.extras.items() if name != column}
-    return api.compress(scene.replace(extras=others), output, **options | {"weights": scene.extras[column]})
+    options["weights"] = scene.extras[column]
+    return api.compress(scene.replace(extras=others), output, **options)
 
 
 def _user_modules() -> list[str]:
