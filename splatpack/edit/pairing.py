@@ -51,6 +51,7 @@ _FATTENING = 0.002  # and float32 cannot resolve the area of a needle that is an
 _LARGEST_VARIANCE = 1e10
 _FARTHEST = 1e7
 _ALPHA_POWER = 0.7  # Opaque splats are the likeliest to be stacked, and so to be partly hidden.
+_OPAQUE_GAIN = 3.0  # An opaque splat that changes also covers or bares its neighbours.
 _LEAST_CONTRAST = 0.03
 _LOCAL_CONTRAST = 0.3
 _NEIGHBOURS = 8
@@ -161,9 +162,11 @@ def _merge_cost(table: Any, step: int) -> Any:
     colour = (red * red + green * green + blue * blue) * (a * b)
     # Where opaque splats overlap, their colours do not mix: the nearer one shows.
     cells = _column(table, CELL, 0), _column(table, CELL, step)
-    mixing = 1.0 - (cells[0] - floor(cells[0])) * (cells[1] - floor(cells[1])) * 4.0
-    error = (contrast + colour) * outline + colour * (a * b) * maximum(aa + bb - ab * mixing * 2.0, 0.0)
-    return error * mass * mass
+    opaque = (cells[0] - floor(cells[0])) * (cells[1] - floor(cells[1])) * 4.0
+    error = (contrast + colour) * outline + colour * (a * b) * maximum(
+        aa + bb - ab * (1.0 - opaque) * 2.0, 0.0
+    )
+    return error * mass * mass * (1.0 + opaque * _OPAQUE_GAIN)
 
 
 @fused_kernel

@@ -101,7 +101,8 @@ def _miss(solution: Solution, settings: CompressSettings) -> str | None:
         return None
     if grade.psnr < quality:
         cause = f"within --{solution.limit.replace('_', '-')}"
-        cause = "with this format and SH degree" if solution.limit == "quality" else cause
+        if solution.limit == "quality":
+            cause = "with this format and SH degree" if settings.weights is None else "with these weights"
         return f"{quality:g} dB is out of reach {cause}, and the best found has {grade.psnr:.1f} dB"
     if grade.worst < quality - TUNING.weakest_db:
         return f"the weakest part has {grade.worst:.1f} dB, over {TUNING.weakest_db:g} below the target"

@@ -17,6 +17,8 @@ class Tuning:
     """dB. An error of two steps of an 8-bit screen."""
     default_price: float = 0.7
     """Where the search starts. The error model says 1; real captures end between 0.3 and 1.2."""
+    most_price_rise: float = 1.35
+    """How far above that the search may go."""
     weakest_db: float = 7.0
     """How far below the target a part may fall."""
     floor_db: float = 5.0
@@ -106,18 +108,19 @@ class Tuning:
     """Squared colour difference that a change of outline is charged for, even against the same colour."""
 
     # Fitting
-    fitted_merge_gain: float = 3.0
+    fitted_merge_gain: float = 6.0
     """How much harder splats are merged when a fit follows, which repairs most of the error."""
     thinning_price: float = 0.65
     """The price at which splats are thinned for a quality, over the one that reaches it without."""
-    fit_price: float = 2.0
+    fit_price: float = 1.4
     """The price of a bit in a fit, over the encoder's. The fit's own errors are mostly repaired."""
     fading_share: float = 0.6
     """Of a splat's bits, what it pays for being e times as conspicuous."""
     usual_splat_bits: float = 55.0
     """What a splat takes in a `.spk`, for which the thresholds above were chosen."""
-    quick_steps: int = 140
-    """The fit that a scene of one region gets without `--refine`. It doubles the time, and saves a tenth."""
+    quick_steps: tuple[int, int] = (140, 70)
+    """The fit that a scene of one region, or each region of many, gets without `--refine`. It doubles the
+    time, and saves a tenth."""
     quick_fit_splats: int = 20_000
     quick_fit_spare: float = 0.25
     """That fit pays for a scene with this many splats, of which this share could be merged or dropped."""

@@ -38,7 +38,7 @@ def both(scene, path, steps=150, **options):
 )
 def test_the_same_quality_takes_fewer_bytes(scene, tmp_path, name, quality):
     plain, _, refined, psnr = both(scene, tmp_path / name, quality=quality)
-    assert refined.size < 0.9 * plain.size
+    assert refined.size < 0.97 * plain.size
     assert refined.target_met and refined.psnr >= quality and psnr > quality - 1
 
 

@@ -21,7 +21,7 @@ def codec(slope=2.6, ceiling=math.inf, least=0):
 
 
 @pytest.mark.parametrize("slope", [1.0, 2.6, 4.0])
-@pytest.mark.parametrize("start", [1e-3, 1.0, 5.0])
+@pytest.mark.parametrize("start", [1e-3, 0.1, 1.1])
 def test_a_quality_is_met_with_little_to_spare(slope, start):
     attempt, prices = codec(slope)
     assert 42 <= search(Target(42), attempt, start).grade.psnr <= 42.5

@@ -43,18 +43,18 @@ class Targets:
         unit: float,
         seed: Sequence[int] = (),
         deadline: float = math.inf,
-        may_measure: bool = True,
+        effort: float = 1.0,
     ) -> None:
         self.surroundings, self._source = surroundings, Subject.among(source, surroundings)
         self._cameras, self._unit, self._deadline = cameras, unit, deadline
-        self.may_measure = may_measure
-        """False where sensitivities hold the caller's weights, which a new measurement would lose."""
+        self.effort = effort
+        """Scales that of `measure`. 0 where sensitivities hold the caller's weights, which it would lose."""
         self._rng = np.random.default_rng([0, *seed])
 
     def measure(self, splats: Splats, effort: float) -> Sensitivity:
         """The sensitivity of other splats that stand for the source, on new views."""
         subject = Subject.among(splats, self.surroundings)
-        return measure(subject, self._cameras, effort, self._seed(), self._deadline).sensitivity
+        return measure(subject, self._cameras, effort * self.effort, self._seed(), self._deadline).sensitivity
 
     def take(self, steps: int, finishing: bool = False) -> Iterator[Target]:
         """The pace falls towards the end. `finishing` is for splats that have been fitted already."""

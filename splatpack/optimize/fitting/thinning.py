@@ -40,6 +40,7 @@ def thin_out(
     bar = price * math.sqrt(bits / TUNING.usual_splat_bits)
     merged = merge_at(measured, bar * TUNING.fitted_merge_gain) if merge else Merged.unchanged(measured)
     merged = merged.keeping(worth_keeping(merged.measured.sensitivity, bar / 2))
+    last_bar = max(bar, bar ** (1 / TUNING.worth_power))  # Splats that have faded leave no holes.
     model = Model(merged.measured, targets.surroundings, TUNING.fit_price * price, "priced")
     pictures, thinning = targets.take(steps), round(steps * _THINNING_SHARE)
     rounds = max(1, round(thinning / _ROUND_STEPS))
@@ -49,7 +50,7 @@ def thin_out(
             descend(model, islice(pictures, thinning // rounds), advance)
             fitted = _measured_again(model, targets, _ROUND_EFFORT * (rounds > 1))
             # Neighbours that each seem spare may not all be, so the bar rises a little at a time.
-            kept = worth_keeping(fitted.sensitivity, bar * done / rounds)
+            kept = worth_keeping(fitted.sensitivity, last_bar * done / rounds)
             merged = merged._replace(measured=fitted).keeping(kept)
             model = model.resumed(merged.measured, kept)
         descend(model, pictures, advance)
@@ -96,7 +97,7 @@ def _measured_again(model: Model, targets: Targets, effort: float) -> Measured:
     widths = local_widths(model.start.log_scales)
     growth = footprints(splats, width, widths) / footprints(model.start, width, widths)
     earlier = model.sensitivity.scaled(np.minimum(growth, 2))
-    if not (effort and targets.may_measure):
+    if not (effort and targets.effort):
         return Measured(splats, earlier)
     fresh, share = targets.measure(splats, effort), np.float32(_REMEMBERED / (_REMEMBERED + effort))
     rows = fresh.rows + (earlier.rows - fresh.rows) * share

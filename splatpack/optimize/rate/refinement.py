@@ -18,8 +18,21 @@ from splatpack.optimize.fitting.model import ShMode
 from splatpack.optimize.fitting.targets import Targets
 from splatpack.optimize.fitting.thinning import fit_to_decoded, thin_out
 from splatpack.optimize.merging import Merged
-from splatpack.optimize.rate.control import Encoding, attempt, find_encoding, finish, rough_encoding, size_of
-from splatpack.optimize.rate.regions import MeasuredRegion, joined_sample, memory_of, sample_of
+from splatpack.optimize.rate.control import (
+    Encoding,
+    attempt,
+    find_encoding,
+    finish,
+    size_of,
+    trial_of,
+)
+from splatpack.optimize.rate.regions import (
+    MeasuredRegion,
+    encode_regions,
+    joined_sample,
+    memory_of,
+    sample_of,
+)
 from splatpack.optimize.rate.search import Target, Trial, search
 from splatpack.optimize.refine import default_steps
 from splatpack.optimize.tuning import TUNING
@@ -27,9 +40,9 @@ from splatpack.optimize.tuning import TUNING
 _PILOT_SHARE, _COLOUR_SHARE = 0.12, 0.12  # Of the steps.
 _PILOT_REGIONS = 2
 _TELLING_STEPS = 50  # A shorter pilot cannot tell whether the full run will gain.
-_USUAL_SAVING = 0.65
+_USUAL_SAVING = 0.8
 """A refined file's size beside an unrefined one's at the same price, as a first guess."""
-_QUICK_GAIN = 0.3  # Of that saving, what a short fit makes.
+_QUICK_GAIN = 0.5  # Of that saving, what a short fit makes.
 _COLOUR_OCTAVES = 2.0
 """How far the price of colour may stray from that of geometry."""
 _TASK_BYTES = 120 * 10**6
@@ -53,24 +66,29 @@ def refine_encoding(job: Job, plain: Trial[Encoding], target: Target, steps: int
     return best
 
 
-def quickly_fitted(job: Job, rough: Trial[Encoding], target: Target) -> Trial[Encoding] | None:
+def quickly_fitted(
+    job: Job, rough: Trial[Encoding], regions: Sequence[MeasuredRegion], target: Target
+) -> Trial[Encoding] | None:
     """After a short fit, if the scene is of a kind that gains from one, and does. See `rough_encoding`."""
-    region, count = rough.result.regions[0], rough.result.count
-    has_spare = count < (1 - TUNING.quick_fit_spare) * region.region.count
-    if not (
-        region.share == 1 and region.merges and has_spare and region.region.count >= TUNING.quick_fit_splats
-    ):
+    encoder, pilots = rough.result.encoder, rough.result.regions
+    count, aim = sum(region.region.count for region in pilots), target.part(sum(r.share for r in pilots))
+    has_spare = rough.result.count < (1 - TUNING.quick_fit_spare) * count
+    if not (has_spare and count >= TUNING.quick_fit_splats and pilots[0].merges):
         return None
-    price = target.next_price(rough) * TUNING.thinning_price * _saving_factor(target) ** _QUICK_GAIN
-    thinned, sample = _thinned(job, rough.result.encoder, [region], price, TUNING.quick_steps)
-    fitted = rough_encoding(job, rough.result.encoder, thinned, sample, target, price)
+    price = aim.next_price(rough) * TUNING.thinning_price * _saving_factor(target) ** _QUICK_GAIN
+    steps = TUNING.quick_steps[len(regions) > 1]
+    thinned, sample = _thinned(job, encoder, pilots, price, steps)
+    encoder = job.once("Fitting the model", partial(encoder.fitted, sample, price))
+    fitted = trial_of(job, Encoding(encoder, encode_regions(job, encoder, thinned, price)), aim, price)
     if not _saves(job, fitted, rough):
         return None
-    fitted = finish(job, fitted, thinned, target)
-    is_safe = not target.quality or (
-        fitted.grade and fitted.grade.worst >= target.quality - TUNING.weakest_db
-    )
-    return fitted if is_safe and target.slack(fitted) >= 0 and _saves(job, fitted, rough) else None
+    done = {region.region.index for region in thinned}
+    if rest := [region for region in regions if region.region.index not in done]:
+        thinned += _thinned(job, encoder, rest, math.sqrt(price * aim.next_price(fitted)), steps)[0]
+    fitted = finish(job, fitted, sorted(thinned, key=lambda region: region.region.index), target)
+    least = target.quality - TUNING.weakest_db if target.quality else 0
+    is_safe = fitted.grade is not None and fitted.grade.worst >= least and target.slack(fitted) >= 0
+    return fitted if is_safe and (rest or _saves(job, fitted, rough)) else None
 
 
 def _saving_factor(target: Target) -> float:
@@ -186,7 +204,7 @@ def _targets(region: MeasuredRegion, steps: int) -> Targets:
         region.get("unit"),
         seed,
         request.deadline,
-        not region.is_weighted,
+        0.0 if region.is_weighted else region.effort,
     )
 
 

@@ -28,6 +28,8 @@ from splatpack.scene import Splats
 from splatpack.source import MemorySource, Source
 
 ROW_COLUMN, _WEIGHT_COLUMN = "row", "weight"
+UNWEIGHTED = "unweighted"
+"""The version of a weighted region as the renders alone have it."""
 _SAMPLE_SPLATS, _SAMPLE_RUN = 200_000, 4096
 _LIFT_MARGIN_DB, _MOST_LIFT_DB = 2.0, 15.0
 
@@ -147,11 +149,12 @@ def _measure(region: MeasuredRegion) -> list[Measured]:
     region.put("held out", HeldOut.of(subject, request.cameras, region.effort, seed))
     sensitivity, unit = measure(subject, request.cameras, region.effort, seed, request.deadline)
     del subject
-    if _WEIGHT_COLUMN in loaded.extras:
-        sensitivity = sensitivity.scaled(loaded.extras[_WEIGHT_COLUMN])
     measured = Measured(splats, replace(sensitivity, keep_all=request.keep_all))
     measured = lower_degree(measured, request.sh_degree)
     region.put("unit", unit)
+    if region.is_weighted:
+        region.put(UNWEIGHTED, Merged.unchanged(measured))
+        measured = measured._replace(sensitivity=measured.sensitivity.scaled(loaded.extras[_WEIGHT_COLUMN]))
     region.put(region.version, Merged.unchanged(measured))
     return sample_of(region, measured)
 

@@ -15,7 +15,6 @@ from splatpack.runtime.report import format_size
 T = TypeVar("T")
 
 _LONGEST_STRIDE = 6.0  # Octaves of price.
-_COARSEST_OCTAVES = 3.0
 _MOST_TRIALS = 12
 _FLAT = 0.04
 """A slope this much less than the usual one means that the format has reached its limit."""
@@ -52,8 +51,8 @@ class Target:
 
     @property
     def highest_price(self) -> float:
-        """However well the held-out views score, the price stays near the error model's."""
-        return self.usual_price * 2**_COARSEST_OCTAVES if self.quality else math.inf
+        """However well the held-out views score, the floor must hold for the parts that they missed."""
+        return self.usual_price * TUNING.most_price_rise if self.quality else math.inf
 
     def __str__(self) -> str:
         return format_size(self.size) if self.size else f"{self.quality:g} dB"

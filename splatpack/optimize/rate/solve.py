@@ -19,7 +19,7 @@ from splatpack.optimize.rate.control import (
     with_fewer_splats,
 )
 from splatpack.optimize.rate.refinement import quickly_fitted, refine_encoding
-from splatpack.optimize.rate.regions import MeasuredRegion, measure_scene
+from splatpack.optimize.rate.regions import UNWEIGHTED, MeasuredRegion, measure_scene
 from splatpack.optimize.rate.request import Request
 from splatpack.optimize.rate.search import Target, Trial
 from splatpack.optimize.views.grading import Grade
@@ -69,8 +69,12 @@ def solve(source: Source, job: Job, encoder: Encoder, request: Request) -> Solut
 def _meet(
     job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], sample: list[Measured], target: Target
 ) -> Trial[Encoding]:
+    if target.quality and regions[0].is_weighted:
+        # Grading knows no weights, and would undo them. They act at the price that meets the quality without.
+        plain = find_encoding(job, encoder, [replace(r, version=UNWEIGHTED) for r in regions], sample, target)
+        return attempt(job, plain.result.encoder, regions, target, plain.price)
     rough, request = rough_encoding(job, encoder, regions, sample, target), regions[0].request
-    fitted = None if request.refine or request.out_of_time else quickly_fitted(job, rough, target)
+    fitted = None if request.refine or request.out_of_time else quickly_fitted(job, rough, regions, target)
     best = fitted or finish(job, rough, regions, target)
     if not target.quality or target.slack(best) >= 0 or request.keep_all or request.out_of_time:
         return best

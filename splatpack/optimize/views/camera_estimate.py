@@ -83,12 +83,15 @@ class CameraEstimate:
 
 def direction_odds(subject: Subject, blocks: np.ndarray) -> np.ndarray:
     """(blocks, directions): the probability that each part was seen along each direction."""
-    table, first = subject.table, blocks[:, None] * BLOCK_ROWS
+    table = subject.table
     k = table.sh_rest.shape[2]
     if not k:
         return np.full((len(blocks), _DIRECTIONS), 1 / _DIRECTIONS)
-    members = first + np.arange(BLOCK_ROWS) % np.minimum(subject.count - first, BLOCK_ROWS)
-    samples = table.sh_rest[table.order[members]].reshape(len(blocks), 3 * BLOCK_ROWS, k).astype(float)
+    samples = (
+        table.sh_rest[table.order[subject.members(blocks)]]
+        .reshape(len(blocks), 3 * BLOCK_ROWS, k)
+        .astype(float)
+    )
     samples = np.nan_to_num(samples, nan=0, posinf=0, neginf=0)
     covariances = samples.transpose(0, 2, 1) @ samples
     loading = 1e-3 * np.trace(covariances, axis1=1, axis2=2) / k + 1e-30

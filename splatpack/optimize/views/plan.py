@@ -27,7 +27,10 @@ _MOST_PIXELS = 400_000
 _MOST_TRUST = 0.8
 """Cameras do not see everything that a visitor will, so generated views keep a part beside them."""
 _FEW_CAMERAS, _MANY_CAMERAS = 6, 20
-_TRIES = 4  # Directions from which a part is approached, for the one with most room.
+_TRIES = 4  # Directions from which a part is approached, until one has enough room.
+_ENOUGH_ROOM = 20.0  # Widths.
+_OFF_AXIS = 0.05  # Radians by which a view that faces a part misses its normal.
+_STEP_IN = 0.7  # A visitor does not stand with their back against the wall.
 
 
 class View(NamedTuple):
@@ -129,13 +132,19 @@ class ViewPlanner:
         return views
 
     def spot_checks(self, count: int) -> list[View]:
-        """Close-ups of parts from all over the subject, from random sides, as many as have room."""
+        """Close-ups of parts from all over the subject, head-on and from random sides in turn."""
         blocks = spread_evenly(self.subject.parts.masses + 1e-12, count, self.rng)
-        away = unit(self.rng.normal(size=(count * _TRIES, 3)))
+        away = self.rng.normal(size=(count, _TRIES, 3))
+        # People face walls and signs, and then see splats at nearly equal depths, which easily change places.
+        facing = self.subject.normals(blocks[::2])[:, None] * np.sign(away[::2, :1, :1]) * [[1], [-1]]
+        away[::2, :2] = facing + _OFF_AXIS * away[::2, :2]
+        away = unit(away.reshape(-1, 3))
         room = self.room(blocks.repeat(_TRIES), away)
-        best = np.arange(count) * _TRIES + room.reshape(count, _TRIES).argmax(1)
+        best = np.arange(count) * _TRIES + room.reshape(count, _TRIES).clip(max=_ENOUGH_ROOM).argmax(1)
         best = best[room[best] >= TUNING.least_free_space]
-        return self.close_ups(blocks[best // _TRIES], away[best], room[best], TUNING.spot_check_pixels)
+        return self.close_ups(
+            blocks[best // _TRIES], away[best], _STEP_IN * room[best], TUNING.spot_check_pixels
+        )
 
     def _view(self, camera: Camera, target: np.ndarray, weight: float, floor_db: float) -> View:
         self._planned += 1

@@ -64,6 +64,17 @@ class Subject:
         masses = (shows / (1 + np.exp(-rows[:, OPACITY]))).reshape(logs.shape).sum(1, dtype=float)
         return Parts(points, widths, masses, radii)
 
+    def normals(self, blocks: np.ndarray) -> np.ndarray:
+        """(n, 3): the direction in which each of these parts is flattest."""
+        points = self.table.rows[self.members(blocks), POSITION : POSITION + 3].astype(float)
+        points -= points.mean(1, keepdims=True)
+        return np.linalg.eigh(np.einsum("pni,pnj->pij", points, points))[1][:, :, 0]
+
+    def members(self, blocks: np.ndarray) -> np.ndarray:
+        """(n, 128): the table's rows of these parts. The last part's are repeated to fill it."""
+        first = blocks[:, None] * BLOCK_ROWS
+        return first + np.arange(BLOCK_ROWS) % np.minimum(self.count - first, BLOCK_ROWS)
+
     def shoot(self, camera: Camera, brightening: float | None = None, depth: bool = False) -> Shot:
         """Draw a view. Without `brightening`, it is exposed by its own highlights."""
         frame = self.renderer.frame(camera, 0.0, depth)
