@@ -27,6 +27,7 @@ from splatpack.render.perceptual import Lpips
 from splatpack.render.renderer import default_near
 from splatpack.render.streaming import render_source
 from splatpack.runtime import locations, progress
+from splatpack.runtime.allocation import release_freed_blocks
 from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output, check_output
 from splatpack.runtime.threads import parallel_map
@@ -34,8 +35,7 @@ from splatpack.source import Source
 
 GENERATED_VIEWS = 24
 _MATCHED_SPLATS = 1 << 15
-_CUBES = 16
-"""Places from which the views of a large scene are taken."""
+_CUBES = 4
 _CHOSEN_SIZE = (640, 480)
 LEAST_COVERAGE = 1e-3
 
@@ -99,11 +99,12 @@ def compare(
         )
         if asked:
             given = [_Shot(opening_orbit(opened[0], None, asked, sources[0]).camera(_CHOSEN_SIZE))]
-        judge = Judge(sources[0], 0 if given else views or GENERATED_VIEWS)
-        generated, near, attributes = _survey(sources, judge)
-        shots = _finished(given or [_Shot(camera) for camera in generated], width, background, images, force)
+        near, attributes = _survey(sources)
+        judge = Judge(sources[0], views or GENERATED_VIEWS)
+        shots = _finished(given or [_Shot(own) for own in judge.views()], width, background, images, force)
         suspects = [] if given else judge.suspects(sources[1])
         shots += _finished([_Shot(own, pooled=False) for own in suspects], width, background, None, force)
+        release_freed_blocks()
         renders = (render_source(source, [shot.camera for shot in shots], near) for source in sources)
         with progress.task("Comparing", len(shots)) as advance:
             for shot, *canvases in zip(shots, *renders, strict=True):
@@ -180,18 +181,18 @@ def _finished(
 
 def judging_views(source: Source, count: int) -> tuple[list[Camera], float]:
     """The views that `compare` generates for a scene, and the near plane for cameras without one."""
-    return _survey([source], Judge(source, count))[:2]
+    return Judge(source, count).views() if count else [], _survey([source])[0]
 
 
-def _survey(sources: list[Source], judge: Judge) -> tuple[list[Camera], float, AttributeErrors | None]:
-    """Generated views, the near plane and attribute errors: all that needs splats side by side in memory."""
+def _survey(sources: list[Source]) -> tuple[float, AttributeErrors | None]:
+    """The near plane, and the attribute errors, which need splats side by side in memory."""
     excerpt = Excerpt.choose(sources[0], _CUBES)
     original = excerpt.read(sources[0])
-    cameras, near = judge.views(excerpt, original), default_near(original.positions)
+    near = default_near(original.positions)
     if len(sources) == 1:
-        return cameras, near, None
+        return near, None
     # Smaller cubes for the second scene, so that a splat which moved has its original among the first's.
-    return cameras, near, attribute_errors(original, excerpt.read(sources[1], 0.7), _MATCHED_SPLATS)
+    return near, attribute_errors(original, excerpt.read(sources[1], 0.7), _MATCHED_SPLATS)
 
 
 class _Tally:

@@ -61,17 +61,18 @@ class Excerpt:
         return cls(centres + source.header.meta.origin, half_sides)
 
     @classmethod
-    def around(cls, source: Source, points: np.ndarray, odds: np.ndarray, cubes: int) -> Excerpt:
+    def around(cls, source: Source, points: np.ndarray, odds: np.ndarray, cubes: int, size: float) -> Excerpt:
         """A small scene whole. Of a large one, the places with the highest `odds`, each outside the others.
 
-        `points` are an even sample of the scene's positions.
+        `points` are an even sample of the scene's positions. `size` is a share of the usual splat count.
         """
         centres: list[int] = []
+        share = size * _FILL * WHOLE_SPLATS / cubes / max(source.header.count, 1)
         half_sides, odds, (x, y, z) = [], odds.copy(), points.T.copy()
         while source.header.count > WHOLE_SPLATS and len(centres) < cubes and odds.any():
             centres.append(n := int(odds.argmax()))
             distances = np.maximum(np.maximum(abs(x - x[n]), abs(y - y[n])), abs(z - z[n]))
-            half_sides.append(np.quantile(distances, _FILL * WHOLE_SPLATS / cubes / source.header.count))
+            half_sides.append(np.quantile(distances, share))
             odds[distances <= half_sides[-1]] = 0
         return cls(points[centres] + source.header.meta.origin, np.array(half_sides))
 

@@ -27,6 +27,7 @@ from splatpack.optimize.views.rays import free_distances
 from splatpack.optimize.views.subject import Subject, exposure
 from splatpack.render.camera import Camera, as_colour
 from splatpack.render.metrics import mse, psnr_from_mse
+from splatpack.render.renderer import Renderer
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import Splats
 from splatpack.source import Source
@@ -37,7 +38,7 @@ _SPARE_VIEWS = 1.5  # Views planned for each that is wanted, since some eyes tur
 _TRIAL_WIDTH = 160  # Pixels.
 _TRIALS_A_VIEW, _VIEWS_A_SUSPECT = 2, 3
 _PARTS_A_TRIAL, _RAYS_A_PART = 4, 6
-_MOST_CUBES = 48
+_PLACES, _MOST_CUBES = 16, 48  # Of a large scene: the cubes that pooled views, and trials, are taken in.
 _DISTANCE = 128.0
 """Widths of a part's splats from it to the eye. Each is then four pixels wide, and shows all its detail."""
 _NEAREST, _CONCENTRATED = 40.0, 3.0
@@ -53,11 +54,14 @@ class Judge:
     def __init__(self, source: Source, count: int) -> None:
         self._source, self._count = source, count
 
-    def views(self, excerpt: Excerpt, splats: Splats) -> list[Camera]:
-        """Views like the capture's own, and then a third of close-ups. `splats` are those of `excerpt`."""
-        if not (len(splats) and self._count):
+    def views(self) -> list[Camera]:
+        """Views like the capture's own, and then a third of close-ups."""
+        points = self._cells.points
+        odds = np.zeros(len(points))
+        odds[len(points) // (2 * _PLACES) :: len(points) // _PLACES + 1] = 1
+        subject = self._subject(Excerpt.around(self._source, points, odds, _PLACES, 1.0), self._source)
+        if not subject.count:
             return [Camera.look_at((0, 0, -1), (0, 0, 0), size=SIZE)] * self._count
-        subject = self._subject(excerpt, splats)
         planner = ViewPlanner(subject, _SEED, size=SIZE)
 
         def in_the_open(views: list[View], count: int) -> list[View]:
@@ -77,10 +81,11 @@ class Judge:
         if not len(cells.points):
             return []
         changed = changes(self._census, cells.census(copy)) + _LEAST_CHANGE * rng.random(len(cells.points))
-        excerpt = Excerpt.around(self._source, cells.points, changed, min(trials, _MOST_CUBES))
-        if not len(splats := excerpt.read(self._source)):
+        # Of half the size, since both scenes are held at once.
+        excerpt = Excerpt.around(self._source, cells.points, changed, min(trials, _MOST_CUBES), 0.5)
+        first, second = self._subject(excerpt, self._source), self._subject(excerpt, copy)
+        if not first.count:
             return []
-        first, second = self._subject(excerpt, splats), self._subject(excerpt, excerpt.read(copy))
         lines = _lines_of_sight(first, changed[cells.holding(first.parts.points)], trials, rng)
 
         def trial(line: _Line, distance: float) -> _Trial:
@@ -110,14 +115,14 @@ class Judge:
     def _sketch(self) -> Splats:
         return _in_space(Sketch.of(self._source).splats)
 
-    def _subject(self, excerpt: Excerpt, splats: Splats) -> Subject:
+    def _subject(self, excerpt: Excerpt, source: Source) -> Subject:
         """A sketch of the original stands in for what lies outside the excerpt, such as a room's walls."""
-        surroundings = None
-        if len(excerpt.centres):
-            surroundings = self._sketch[~excerpt.holds(self._sketch)]
-            shift = np.subtract(surroundings.meta.origin, splats.meta.origin)
-            surroundings = surroundings.replace(positions=surroundings.positions + shift)
-        return Subject.among(_in_space(splats.fuse_filter()), surroundings)
+        if not len(excerpt.centres):
+            return Subject(Renderer(excerpt.read(source)))
+        around = self._sketch[~excerpt.holds(self._sketch)]
+        shift = np.subtract(around.meta.origin, source.header.meta.origin)
+        splats = _in_space(excerpt.read(source).fuse_filter())
+        return Subject.among(splats, around.replace(positions=around.positions + shift))
 
 
 class Picture(Protocol):

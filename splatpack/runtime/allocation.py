@@ -24,3 +24,9 @@ def reuse_freed_blocks() -> None:
     It keeps twice the largest allocation that it has seen freed, so this frees a larger, untouched one.
     """
     np.empty(15 << 20, np.uint8)
+
+
+def release_freed_blocks() -> None:
+    """Hand what glibc has kept back to the system, before a step whose arrays would not reuse it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -20,6 +20,7 @@ from splatpack.jobs.opening import opening_orbit
 from splatpack.render.images import to_bytes
 from splatpack.render.perceptual import Lpips
 from splatpack.render.streaming import render_source
+from splatpack.runtime.allocation import release_freed_blocks
 from splatpack.source import Source
 
 _PICTURE_SIZE = _PICTURE_WIDTH, _PICTURE_HEIGHT = 800, 600
@@ -88,6 +89,7 @@ class Scorer:
         with open_source(self._ply) as opened:
             source = held_if_small(opened)
             if cameras := Judge(source, len(self._cameras)).suspects(decoded):
+                release_freed_blocks()
                 renders = (render_source(own, cameras, self._near) for own in (source, decoded))
                 for camera, original, copy in zip(cameras, *renders, strict=True):
                     weakest.add(camera, original, copy)
