@@ -11,7 +11,7 @@ import pytest
 import splatpack
 from splatpack.cli import console
 from splatpack.cli.main import run
-from splatpack.runtime.progress import stage, task, watched
+from splatpack.runtime.progress import Listener, listen, stage, task, watched
 from tests.support import files_in, random_splats
 
 SCENE = random_splats(140_000, 0)
@@ -64,12 +64,26 @@ def test_a_cancelled_job_leaves_nothing_and_does_not_claim_to_be_done(tmp_path, 
 
     def progress(fraction):
         seen.append(fraction)
-        if fraction > 0:
+        if fraction > 0.1:
             cancel.set()
 
     with pytest.raises(splatpack.CancelledError):
         call(tmp_path, progress=progress, cancel=cancel, threads=threads)
     assert 0 < seen[-1] < 1 and not files_in(tmp_path)
+
+
+def test_compress_has_done_little_before_it_measures(tmp_path):
+    cancel, seen = threading.Event(), []
+
+    class StopAtMeasuring(Listener):
+        def task(self, label, total):
+            if label == "Measuring":
+                cancel.set()
+            return super().task(label, total)
+
+    with listen(StopAtMeasuring()), pytest.raises(splatpack.CancelledError):
+        splatpack.compress(SCENE[:3000], tmp_path / "a.spk", progress=seen.append, cancel=cancel)
+    assert 0 < seen[-1] < 0.1
 
 
 def test_stages_go_to_the_log(tmp_path, caplog):

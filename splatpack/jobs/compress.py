@@ -6,6 +6,7 @@ import hashlib
 import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +22,7 @@ from splatpack.jobs.scenes import Input
 from splatpack.jobs.settings import CompressSettings
 from splatpack.runtime.locations import Location, file_name
 from splatpack.runtime.outputs import Output
+from splatpack.runtime.progress import stage
 from splatpack.runtime.report import format_size
 from splatpack.source import Source
 
@@ -36,10 +38,9 @@ def compress_input(
     deadline = time.time() + _WORKING_SHARE * (settings.time_limit or math.inf)
     chosen = output_format(location, format)
     _check_format(file_name(location), chosen, settings)
-    with (
-        Output(location, force, scene.files()) as output,
-        edited_input(scene, output, force, settings.cameras) as (source, cameras),
-    ):
+    with Output(location, force, scene.files()) as output, ExitStack() as stack:
+        with stage("Preparing", 0.1 if scene.edits else 0.01, tasks=3):
+            source, cameras = stack.enter_context(edited_input(scene, output, force, settings.cameras))
         settings = replace(settings, cameras=cameras)
         # A custom codec is the caller's own code, which may have changed since a step was saved.
         repeatable = "codec" not in settings.options and not settings.time_limit
@@ -56,7 +57,8 @@ def compress_input(
         settings = replace(settings, deadline=deadline)
         with Job(source, key, long=settings.refine, reopen=scene.reopener()) as job:
             if chosen.presets and (settings.preset == "adaptive" or settings.lod):
-                view = job.once("Framing", partial(view_to_record, source, settings.cameras))
+                with stage("Choosing the opening view", 0.03, tasks=2):
+                    view = job.once("Framing", partial(view_to_record, source, settings.cameras))
                 settings = replace(settings, view=view)
             report = _encode(source, output, chosen, job, settings)
     report.preset, report.notes = settings.preset, [*job.notes, *report.notes]
