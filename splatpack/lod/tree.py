@@ -146,10 +146,12 @@ def _merged(job: Job, families: list[tuple[str, range, Level]], share: float, mo
 
 def _families(finer: Level, count: int, branching: Branching) -> list[tuple[str, range]]:
     """The path and the children of each node of a level of `count` splats."""
+    if branching.same_cells:
+        return [(node.path, range(number, number + 1)) for number, node in enumerate(finer)]
     total, largest = count_of(finer), _LARGEST_FAMILY * REGION_SPLATS
     if count <= branching.root_splats and total <= largest:
         return [("", range(len(finer)))]
-    most = 0 if branching.same_cells else (branching.cell_splats or cell_splats(count)) * total / count
+    most = (branching.cell_splats or cell_splats(count)) * total / count
     return find_families([node.path for node in finer], [node.count for node in finer], min(most, largest))
 
 

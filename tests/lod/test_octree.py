@@ -3,8 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from splatpack.engine.job import Job
 from splatpack.lod import octree
 from splatpack.lod.cells import Cell, coarsen
+from splatpack.lod.tree import Branching, build_levels, store_leaves
+from splatpack.source import MemorySource
 from tests.support import random_splats
 
 
@@ -41,6 +44,18 @@ def test_families_are_whole_cells_within_both_limits():
     expected = [("00", range(8)), ("01", range(8, 16)), ("1", range(16, 19))]
     assert octree.find_families(paths, counts, 1000) == expected
     assert [len(own) for _, own in octree.find_families(paths, counts, 40)] == [4, 4, 4, 4, 1, 2]
+
+
+def test_a_leaf_keeps_its_path_at_every_level_even_without_a_sibling():
+    scene = random_splats(400, 0)
+    with Job(MemorySource(scene)) as job:
+        whole = Cell(scene, np.ones(len(scene)))
+        leaves = [
+            *store_leaves(job.store, "a", "0", whole, [np.arange(200)]),
+            *store_leaves(job.store, "b", "11", whole, [np.arange(200, 400)]),
+        ]
+        (coarse,) = build_levels(job, leaves, [100], Branching(same_cells=True))
+    assert [node.path for node in coarse] == ["0", "11"]
 
 
 def test_no_merge_crosses_between_families():
