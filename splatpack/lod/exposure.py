@@ -21,7 +21,7 @@ _TRUST = 0.45
 on a survey, 0.4 to 0.55 is best at an eighth of the splats, where 1 loses up to 2 dB."""
 _LEAST_CONTRAST, _MOST_CONTRAST = 0.02, 1e3
 """Squared colour differences. What lies behind a splat may itself be merged away."""
-_GEOMETRY_GAINS = {SHIFT: 0.12, TURN: 0.3, SCALE: 0.5}
+_GEOMETRY_GAINS = {SHIFT: 0.08, TURN: 0.2, SCALE: 0.42}
 """Merging has moved and blurred the shapes already, which hides further errors. On a survey, this saves
 ten bits a splat for 0.6 dB, where a higher price saves three."""
 

@@ -7,7 +7,8 @@ import pytest
 
 import splatpack
 from splatpack import LimitError, Metadata, OptionError, Splats
-from splatpack.lod.exposure import Exposure
+from splatpack.codec.sensitivity import SCALE, SHIFT, TURN
+from splatpack.lod.exposure import _GEOMETRY_GAINS, Exposure
 from splatpack.lod.options import TreeOptions, parse_levels
 from tests.interop import peers
 from tests.lod.pictures import psnr
@@ -169,6 +170,7 @@ def test_exposure_gives_back_about_what_renders_measure():
     measured = splatpack.importance(scene, views=16)
     derived = Exposure.of(scene, measured).sensitivity(scene)
     assert np.allclose(derived.opacity, measured.opacity, rtol=1e-3, atol=1e-30)
-    for name, gain in ("scales", 0.5), ("shifts", 0.12), ("turns", 0.3):
+    for name, column in ("scales", SCALE), ("shifts", SHIFT), ("turns", TURN):
+        gain = _GEOMETRY_GAINS[column]
         ratios = getattr(derived, name).sum(axis=1) / getattr(measured, name).sum(axis=1)
         assert gain / 3 < np.median(ratios) < 3 * gain, name
