@@ -26,7 +26,7 @@ class Tuning:
     views ask for other bits, so that parts come out about 4 dB better than this."""
     unlikely_floor_db: tuple[float, float] = (8.0, 11.0)
     """The same, from a side that the capture's cameras did not see: as SH suggest, and as poses show."""
-    close_up_db: float = 1.0
+    close_up_db: float = 2.5
     """How far below the target the weakest quarter of the close-ups may begin."""
     safety_margin_db: float = 0.3
     """Taken off the measured PSNR, since real cameras never quite match generated ones."""

@@ -56,10 +56,16 @@ def refine_encoding(job: Job, plain: Trial[Encoding], target: Target, steps: int
     pilot_steps, colour_steps = round(steps * _PILOT_SHARE), round(steps * _COLOUR_SHARE)
     price = plain.price * TUNING.thinning_price
     trials = [plain]
-    if piloted := _piloted_price(job, plain, target, price, pilot_steps):
+    piloted = _piloted_price(job, plain, target, price, pilot_steps)
+    for _ in range(2):
+        if not piloted:
+            break
         fitted = _thinned(job, encoder, regions, piloted, steps - pilot_steps - colour_steps)
         thinned = find_encoding(job, encoder, *fitted, target, piloted)
         trials += [thinned, _settled(job, thinned, target, colour_steps)]
+        # Where too few splats were left to reach the quality at any precision, once more with more of them.
+        too_few = target.quality and max(map(target.slack, trials[-2:])) < 0 <= target.slack(plain)
+        piloted = target.next_price(thinned._replace(price=piloted)) / 2 if too_few else None
     best = _best_of(job, target, trials)
     if best.result is plain.result:
         job.notes.append("Refinement found no better file on held-out views, so this one is not refined.")
