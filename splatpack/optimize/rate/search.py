@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import Grade
 from splatpack.runtime.report import format_size
@@ -33,6 +35,8 @@ class Target:
 
     quality: float | None = None
     size: int | None = None
+    evidence: float = 1.0
+    """How many times the usual number of held-out views a trial is graded on."""
 
     @property
     def window(self) -> float:
@@ -52,7 +56,8 @@ class Target:
     @property
     def highest_price(self) -> float:
         """However well the held-out views score, the floor must hold for the parts that they missed."""
-        return self.usual_price * TUNING.most_price_rise if self.quality else math.inf
+        rise = np.interp(self.evidence, [1, 2], TUNING.most_price_rise)
+        return self.usual_price * float(rise) if self.quality else math.inf
 
     def __str__(self) -> str:
         return format_size(self.size) if self.size else f"{self.quality:g} dB"

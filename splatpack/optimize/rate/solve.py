@@ -51,7 +51,8 @@ def solve(source: Source, job: Job, encoder: Encoder, request: Request) -> Solut
     if not regions:
         empty = Encoding(encoder.fitted([], 1.0), [])
         return Solution(empty, None, request.size and size_of(job, empty), limit)
-    target = Target(request.quality) if request.quality else Target(size=request.size)
+    evidence = sum(region.effort for region in regions)
+    target = Target(request.quality, None, evidence) if request.quality else Target(size=request.size)
     with stage(f"Aiming for {target}", 0.1 if request.refine else 0.8, tasks=3):
         best = _meet(job, encoder, regions, sample, target)
         if request.size and request.quality and size_of(job, best.result) > request.size:

@@ -74,7 +74,7 @@ class HeldOut:
             if is_buried(shot.frame, view):
                 return None
             fill = share = 1 - float(shot.frame.transmittance.mean())
-            if subject.count < len(subject.table.order):
+            if view.weight and subject.count < len(subject.table.order):
                 share = view_terms(subject, shot).share
             return Reference(view, shot.brightening, fill, share), (shot.picture * 65535 + 0.5).astype(
                 np.uint16
