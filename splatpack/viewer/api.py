@@ -133,7 +133,7 @@ def view(
         placed, moved = placed_cameras(poses or (), shown[0].source)
         for text in moved:
             progress.note(text)
-        return make_site(shown, opening_orbit(shown[0].source, placed, asked).pose(), libraries, budget)
+        return make_site(shown, opening_orbit(shown[0].source, placed, asked), libraries, budget)
 
     if page:
         with ExitStack() as stack:

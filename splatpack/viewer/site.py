@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from splatpack.optimize.framing.orbit import NARROW_SWEEP, Orbit
 from splatpack.runtime.outputs import Output
 from splatpack.viewer.libraries import LIBRARIES
 from splatpack.viewer.scenes import Shown, input_files
@@ -48,9 +48,7 @@ def library_files(assets: Path | None) -> dict[str, bytes]:
     return {name: data for library in LIBRARIES.values() for name, data in library.files_from(assets).items()}
 
 
-def make_site(
-    scenes: list[Shown], pose: dict[str, Any], libraries: dict[str, bytes], budget: int | None
-) -> Site:
+def make_site(scenes: list[Shown], opening: Orbit, libraries: dict[str, bytes], budget: int | None) -> Site:
     placed = dict(zip(_SCENE_FILES, scenes, strict=False))
     metas = [scene.source.header.meta for scene in scenes]
     settings = {
@@ -58,7 +56,9 @@ def make_site(
             {"name": scene.name, "url": url, "size": scene.size, "isCopy": scene.is_copy}
             for url, scene in placed.items()
         ],
-        "pose": pose,
+        "pose": opening.pose(),
+        # Indoors, the first drag round the target would carry the eye through a wall.
+        "mode": "fly" if opening.sweep <= NARROW_SWEEP else "orbit",
         "budget": budget,
         # The engine has one screen filter for all antialiased scenes.
         "filterVariance": next((meta.screen_filter for meta in metas if meta.mode == "antialiased"), None),

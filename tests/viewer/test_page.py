@@ -97,7 +97,7 @@ def test_the_mouse_orbits_slides_and_zooms(tab):
     assert reach(tab.pose()) < 0.8 * reach(home)
 
 
-def test_flying_turns_on_the_spot_and_keys_move(tab):
+def test_flying_turns_on_the_spot_and_keys_move_on_the_level(tab):
     home = tab.pose()
     tab.page.keyboard.press("f")
     turned = drag(tab)
@@ -106,7 +106,9 @@ def test_flying_turns_on_the_spot_and_keys_move(tab):
     tab.run("new Promise((done) => v.addEventListener('change', done, {once: true}))")
     tab.page.keyboard.up("w")
     step = tab.pose()["eye"] - turned["eye"]
-    assert np.allclose(step / np.linalg.norm(step), tab.camera().forward, atol=1e-3)
+    ahead = np.cross(home["up"], tab.camera().rotation[:, 0])
+    assert np.allclose(step / np.linalg.norm(step), ahead, atol=1e-3)
+    assert 0.5 < ahead @ tab.camera().forward < 0.99
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ import splatpack
 from splatpack.viewer.libraries import LIBRARIES
 from splatpack.viewer.server import Server
 from splatpack.viewer.site import static_files
+from tests.optimize.test_framing import box
 from tests.support import files_in, run_cli
 
 SCENE = splatpack.demo_scene(800, 1)
@@ -140,6 +141,15 @@ def test_a_large_tree_is_framed_from_a_coarse_level(tree_file, monkeypatch):
         target = settings_in(get(viewer.url)[1])["pose"]["target"]
         assert get(viewer.url, "scene.spk")[1] == tree_file.read_bytes()
     assert (SCENE.positions.min(0) < target).all() and (target < SCENE.positions.max(0)).all()
+
+
+def test_an_interior_opens_flying_and_an_object_orbiting():
+    room = splatpack.Splats.concatenate(
+        [box((-4, -2.6, -2), (4, 0, 2), 0.08), box((1, -0.8, 1), (3, 0, 1.8), 0.03)]
+    )
+    for scene, mode in (room, "fly"), (SCENE, "orbit"):
+        with splatpack.view(scene) as viewer:
+            assert settings_in(get(viewer.url)[1])["mode"] == mode
 
 
 def test_eye_and_target_set_the_opening_view(spk):

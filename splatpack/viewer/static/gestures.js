@@ -52,7 +52,7 @@ export class Gestures {
         (rate) => rate * seconds * (this.#isHurrying ? HURRY : 1),
       );
       const sign = this.#rig.isFlying ? 1 : -1;
-      this.#rig.slide(x, y, z);
+      this.#rig.walk(x, y, z);
       this.#rig.turn(sign * yaw, sign * pitch);
     }
   }

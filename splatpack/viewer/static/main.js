@@ -17,7 +17,7 @@ export async function start() {
     budget: settings.budget ?? DEFAULT_BUDGET,
     background: 0,
     ui: 1,
-    mode: "orbit",
+    mode: settings.mode,
     layout: "split",
     split: 0.5,
   };

@@ -52,6 +52,14 @@ export class Rig {
     this.#shift = add(this.#shift, scale(step, this.distance));
   }
 
+  /** As `slide`, but flying keeps to the level, so that a look at the floor does not lead into it. */
+  walk(rightward, upward, onward) {
+    if (!this.isFlying) return this.slide(rightward, upward, onward);
+    const [{ up }, { right }] = [this.#pose, axesOf(this.#pose)];
+    const step = mix([right, rightward], [up, upward], [cross(up, right), onward]);
+    this.#shift = add(this.#shift, scale(step, this.distance));
+  }
+
   approach(amount) {
     if (this.isFlying) this.slide(0, 0, amount);
     else this.#zoom += amount;
