@@ -58,8 +58,6 @@ class Format:
     """The keywords of `open_source` that have a flag. The command line reaches others by --read-option."""
     write_options: Mapping[str, Option] = field(default_factory=dict, repr=False, hash=False)
     """Likewise for `write`."""
-    axes: str = "RDF"
-    """The axes that its files are stored in. Its reader and writer turn a scene to and from RDF."""
     encoder: str | None = None
     """The module of its rate-controlled encoder, with `start`. It gives `compress` its quality and size."""
     convert_only: tuple[str, ...] = ()
@@ -224,7 +222,6 @@ _BUILT_IN = (
                 "LAT,LON,HEIGHT[,HEADING]", "3D Tiles: where a scene without a CRS lies on the globe."
             )
         },
-        axes="LUF",
         tree_encoder="splatpack.lod.encoders.tiles",
         levels="always",
         lossy=True,
@@ -236,7 +233,6 @@ _BUILT_IN = (
         signature=b"glTF",
         known_by_name=True,
         recognises=lambda probe: probe.in_json(r'"(KHR_gaussian_splatting|accessors|bufferViews|meshes)"'),
-        axes="LUF",
         encoder="splatpack.optimize.encoders.gltf",
         convert_only=(".gltf",),
         common_ending=True,
@@ -303,7 +299,6 @@ _BUILT_IN = (
         signature=(b"PXR-USDC", b"#usda "),
         recognises=lambda probe: any(name.endswith((".usd", ".usda", ".usdc")) for name in probe.zip_names),
         read_options=_AXES_READING,
-        axes="RUB",
         searched=False,
     ),
     Format(

@@ -82,7 +82,7 @@ class Sketch:
         shares = np.exp(np.minimum(0, log_scales - np.median(log_scales, 1, keepdims=True)))
         growth = np.log(counts)[:, None] / 2 * shares
         widened = splats.replace(log_scales=log_scales + growth)
-        return cls(widened, np.exp(_log_widths(log_scales)).astype(float), counts.astype(float))
+        return cls(widened, np.exp(_log_sizes(log_scales)).astype(float), counts.astype(float))
 
 
 def _highest(pieces: Iterable[tuple[Splats, np.ndarray]], count: int) -> tuple[Splats, np.ndarray, float]:
@@ -96,10 +96,11 @@ def _highest(pieces: Iterable[tuple[Splats, np.ndarray]], count: int) -> tuple[S
 
 def _weights(block: Splats) -> np.ndarray:
     """Width favours neither many fine splats, as a count would, nor a few huge ones, as area would."""
-    return np.exp(_log_widths(block.log_scales)) / (1 + np.exp(-block.opacities.clip(-30, 30)))
+    return np.exp(_log_sizes(block.log_scales)) / (1 + np.exp(-block.opacities.clip(-30, 30)))
 
 
-def _log_widths(log_scales: np.ndarray) -> np.ndarray:
+def _log_sizes(log_scales: np.ndarray) -> np.ndarray:
+    """The log of the geometric mean of each splat's two longest axes: the side of the area that it covers."""
     a, b, c = log_scales.T.clip(-_LOG_SCALE_RANGE, _LOG_SCALE_RANGE)
     high, low = np.maximum(a, b), np.minimum(a, b)
     largest, middle = np.maximum(high, c), np.maximum(low, np.minimum(high, c))
