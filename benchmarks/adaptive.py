@@ -13,7 +13,7 @@ _SIZES = (SMALL, PLUSH, LARGE)
 _QUALITIES = {"plush": (35, 39, 43.5), "tree": (33, 37), "plant": (42,)}
 
 
-@row("adaptive: compress, command", _SIZES, floors={LARGE: 1 / 3}, ceilings={PLUSH: 12}, memory={LARGE: 2e9})
+@row("adaptive: compress, command", _SIZES, floors={LARGE: 1 / 3}, ceilings={PLUSH: 10}, memory={LARGE: 2e9})
 def compress_command(bench):
     ours, theirs = bench.folder / "a.spk", bench.folder / "a.spz"
     peer = bench.splat_transform(bench.ply, theirs, output=theirs)
@@ -71,7 +71,7 @@ def _smaller(name, with_cameras, peer, bench):
     return Figure(size / ours, "x", facts)
 
 
-for name, with_cameras, against_sog in (("plush", False, 2.5), ("plush", True, 3.0), ("tree", False, 1.8)):
+for name, with_cameras, against_sog in (("plush", False, 3.5), ("plush", True, 4.0), ("tree", False, 1.8)):
     for peer in PEER_POINTS[name]:
         title = f"adaptive size: {name}{' with cameras' * with_cameras}, smaller than {peer}"
         floor = 2 * against_sog if peer == "SPZ" else against_sog

@@ -1,14 +1,11 @@
 """Standing real captures upright and cleaning them: time against `compress`, and how right the result is."""
 
-import subprocess
-import sys
-
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 import splatpack
-from benchmarks.harness import DATA, LARGE, PLUSH, Figure, Race, row, shared
+from benchmarks.harness import LARGE, PLUSH, Figure, Race, row, shared, survey
 from splatpack import Splats, edit
 
 _UPS = {"campsite": (0, -1, 0), "apartment": (0, 0, 1)}
@@ -17,13 +14,7 @@ _GAP = 15
 
 
 def _scene(name):
-    if name not in _UPS:
-        return shared(f"scenes/{name}/scene.ply")
-    if not (path := DATA / f"{name}.ply").exists():
-        subprocess.run(
-            [sys.executable, shared("tools/undo_sog.py"), shared(f"scenes/{name}"), path], check=True
-        )
-    return path
+    return survey(name) if name in _UPS else shared(f"scenes/{name}/scene.ply")
 
 
 def _declare_time(name, command, *options):

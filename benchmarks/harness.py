@@ -175,6 +175,15 @@ def shared(name: str) -> Path:
     return SHARED / name
 
 
+def survey(name: str) -> Path:
+    """The PLY that stands for a large capture's source: its published SOG with the rounding undone."""
+    if not (path := DATA / f"{name}.ply").exists():
+        subprocess.run(
+            [sys.executable, shared("tools/undo_sog.py"), shared(f"scenes/{name}"), path], check=True
+        )
+    return path
+
+
 def scene_file(size: str) -> Path:
     if size == PLUSH:
         return shared(CAPTURE)

@@ -56,7 +56,7 @@ for name, with_cameras, floor in (("plush", False, 20), ("tree", True, 25)):
     row(title, (), {PLUSH: floor})(partial(_beside_unrefined, name, with_cameras))
 
 
-@row("refine: compress, command", (SMALL,), ceilings={PLUSH: 180})
+@row("refine: compress, command", (SMALL,), ceilings={PLUSH: 40})
 def command(bench):
     output = bench.folder / "ours.spk"
     return Race(bench.cli("compress", bench.ply, output, "--refine", output=output))

@@ -1,14 +1,13 @@
 """The npm package: how quickly it decodes under Node.js and in Chromium, and a download against SOG's."""
 
 import shutil
-import subprocess
 import sys
 from functools import partial
 
 import splatpack
 from benchmarks import _browser
 from benchmarks._browser import BROWSER, PACKAGE, ZSTD
-from benchmarks.harness import DATA, LARGE, PLUSH, SMALL, Command, Race, Skip, row, shared
+from benchmarks.harness import DATA, LARGE, PLUSH, SMALL, Command, Race, Skip, row, shared, survey
 
 _DECODE = """
 import { readFileSync } from "node:fs";
@@ -41,12 +40,8 @@ def _compressed(bench, preset="adaptive"):
 
 def _campsite(bench):
     """The default `.spk` of a large real capture. It is kept between runs."""
-    path, source = DATA / "campsite.spk", bench.folder / "campsite.ply"
-    if not path.exists():
-        subprocess.run(
-            [sys.executable, shared("tools/undo_sog.py"), shared("scenes/campsite"), source], check=True
-        )
-        splatpack.compress(source, path)
+    if not (path := DATA / "campsite.spk").exists():
+        splatpack.compress(survey("campsite"), path)
     return path
 
 

@@ -20,6 +20,8 @@ class Tuning:
     most_price_rise: tuple[float, float] = (1.35, 3.5)
     """How far above that the search may go: in a small scene, and in one with twice the held-out views, where
     the grants for untried sides have also raised every floor."""
+    fixed_width_rise: float = 3.0
+    """How much further in a format whose steps are fixed, and so fine that only lost splats make errors."""
     weakest_db: float = 7.0
     """How far below the target a part may fall."""
     floor_db: float = 5.0

@@ -1,4 +1,4 @@
-"""The size and rendered quality of every output that needs no rendering: `convert`, and the fixed presets.
+"""The size and rendered quality of every output.
 
 A figure that moves in either direction fails. If the change was meant, put the new figure here.
 """
@@ -42,6 +42,16 @@ PINS = {
     ("a.spk", "half"): [(2_095_532, 81.54), (535_484, 82.19), (2_727_303, 78.47), (23_122_658, 82.37)],
     ("a.spk", "chunked"): [(463_276, 48.95), (290_142, 57.42), (1_684_999, 60.46), (3_552_382, 40.28)],
 }
+SIZE_PER_DB = 0.06
+RATE_CONTROLLED = [
+    ("demo", "a.spk", 151_168, 43.10),
+    ("demo", "a.sog", 186_087, 42.43),
+    ("matte demo", "a.spk", 106_226, 46.14),
+    ("matte demo", "a.spz", 172_332, 46.35),
+    ("matte demo", "a.glb", 189_052, 46.33),
+    ("matte demo", "a.compressed.ply", 287_965, 52.06),
+    ("plant", "a.spk", 549_577, 47.22),
+]
 CASES = [
     pytest.param(scene, *output, *pin, id=" ".join(filter(None, (scene, *output))))
     for number, scene in enumerate(SCENES)
@@ -84,6 +94,14 @@ def test_size_and_quality(tmp_path, scene, file, preset, size, psnr):
         pytest.importorskip("pxr", reason="needs usd-core")
     expected = pytest.approx(size, rel=SIZE_SLACK), pytest.approx(psnr, abs=PSNR_SLACK_DB)
     assert measure(scene, tmp_path / file, preset) == expected
+
+
+@pytest.mark.parametrize(("scene", "file", "size", "psnr"), RATE_CONTROLLED)
+def test_size_and_quality_under_rate_control(tmp_path, scene, file, size, psnr):
+    """The search may end anywhere in a window, so sizes are compared at equal quality."""
+    found_size, found_psnr = measure(scene, tmp_path / file, "adaptive")
+    assert found_psnr == pytest.approx(psnr, abs=1)
+    assert found_size * np.exp(SIZE_PER_DB * (psnr - found_psnr)) == pytest.approx(size, rel=0.04)
 
 
 def test_every_format_that_can_be_written_is_pinned():

@@ -24,7 +24,7 @@ def codec(slope=2.6, ceiling=math.inf, least=0):
 @pytest.mark.parametrize("start", [1e-3, 0.1, 1.1])
 def test_a_quality_is_met_with_little_to_spare(slope, start):
     attempt, prices = codec(slope)
-    assert 42 <= search(Target(42), attempt, start).grade.psnr <= 42.5
+    assert 42 <= search(Target(42, most_rise=8), attempt, start).grade.psnr <= 42.5
     assert len(prices) <= 5
 
 

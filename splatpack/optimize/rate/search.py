@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
-
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import Grade
 from splatpack.runtime.report import format_size
@@ -35,8 +33,8 @@ class Target:
 
     quality: float | None = None
     size: int | None = None
-    evidence: float = 1.0
-    """How many times the usual number of held-out views a trial is graded on."""
+    most_rise: float = 1.0
+    """How far the price may rise above the usual one for the quality."""
 
     @property
     def window(self) -> float:
@@ -56,8 +54,7 @@ class Target:
     @property
     def highest_price(self) -> float:
         """However well the held-out views score, the floor must hold for the parts that they missed."""
-        rise = np.interp(self.evidence, [1, 2], TUNING.most_price_rise)
-        return self.usual_price * float(rise) if self.quality else math.inf
+        return self.usual_price * self.most_rise if self.quality else math.inf
 
     def __str__(self) -> str:
         return format_size(self.size) if self.size else f"{self.quality:g} dB"

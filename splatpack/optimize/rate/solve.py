@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from splatpack.engine.job import Job
 from splatpack.errors import LimitError
 from splatpack.optimize.encoders.base import Encoder, Measured
@@ -22,6 +24,7 @@ from splatpack.optimize.rate.refinement import quickly_fitted, refine_encoding
 from splatpack.optimize.rate.regions import UNWEIGHTED, MeasuredRegion, measure_scene
 from splatpack.optimize.rate.request import Request
 from splatpack.optimize.rate.search import Target, Trial
+from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import Grade
 from splatpack.runtime.progress import stage
 from splatpack.source import Source
@@ -51,8 +54,11 @@ def solve(source: Source, job: Job, encoder: Encoder, request: Request) -> Solut
     if not regions:
         empty = Encoding(encoder.fitted([], 1.0), [])
         return Solution(empty, None, request.size and size_of(job, empty), limit)
-    evidence = sum(region.effort for region in regions)
-    target = Target(request.quality, None, evidence) if request.quality else Target(size=request.size)
+    target = (
+        Target(request.quality, None, _most_rise(encoder, regions))
+        if request.quality
+        else Target(size=request.size)
+    )
     with stage(f"Aiming for {target}", 0.1 if request.refine else 0.8, tasks=3):
         best = _meet(job, encoder, regions, sample, target)
         if request.size and request.quality and size_of(job, best.result) > request.size:
@@ -65,6 +71,11 @@ def solve(source: Source, job: Job, encoder: Encoder, request: Request) -> Solut
         limit, best = "max_splats", _within_count(job, best, request.max_splats, request.size, source.name)
     size = request.size and (best.size or size_of(job, best.result))
     return Solution(best.result, best.grade, size, "time_limit" if request.out_of_time else limit)
+
+
+def _most_rise(encoder: Encoder, regions: Sequence[MeasuredRegion]) -> float:
+    rise = float(np.interp(sum(region.effort for region in regions), [1, 2], TUNING.most_price_rise))
+    return rise * TUNING.fixed_width_rise if encoder.fixed_width else rise
 
 
 def _meet(
