@@ -168,7 +168,9 @@ def _anchor(anchor: str | None, codecs: list[str]) -> str:
         raise OptionError("there is no codec to measure")
     if anchor is not None and anchor not in codecs:
         raise OptionError(f"the anchor {anchor!r} is not in this sweep: {', '.join(dict.fromkeys(codecs))}")
-    return anchor or ("sog" if "sog" in codecs else codecs[0])
+    # A single point has a PSNR in common with few others, so a codec with several settings comes first.
+    curves = [codec for codec in codecs if codecs.count(codec) > 1]
+    return anchor or ("sog" if "sog" in codecs else (curves or codecs)[0])
 
 
 def _placed(point: Row, scenes: list[str], datasets: list[str], against_photos: bool) -> Row:

@@ -123,7 +123,10 @@ class Batch:
             raise OptionError("--copy-rest needs --out-dir, which runs a batch")
         first, last = paths[0], paths[-1]
         if len(paths) > 1 and (os.path.isdir(last) or last.endswith("/")):
-            raise OptionError(f"{last}: is a folder; name the output file, or give the folder as --out-dir")
+            raise OptionError(
+                f"{last}: is a folder; name a file in it, such as scene.spk, tileset.json or lod-meta.json, "
+                "or give it as --out-dir"
+            )
         if len(paths) == 2 and os.path.isfile(last) and not (os.path.lexists(first) or is_url(first)):
             raise OptionError(f"{first}: No such file or directory; the input comes first, then the output")
 

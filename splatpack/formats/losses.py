@@ -134,6 +134,12 @@ class Losses:
         with self._lock:
             self._shifts = Shifts(self._shifts.splats + shifts.splats, max(self._shifts.worst, shifts.worst))
 
+    def add(self, part: Losses) -> None:
+        """Count what was clipped and shifted in a part that had a ledger of its own."""
+        for what, count in part._clipped.items():
+            self.clip(what, count)
+        self.shift(part._shifts)
+
     def notes(self) -> list[str]:
         """One sentence for each loss so far."""
         header, meta = self._header, self._header.meta

@@ -292,3 +292,8 @@ def test_without_cameras_a_row_has_the_weakest_part_of_compare(ply, tmp_path):
     assert (row.worst_psnr, row.worst_view) == (comparison.worst_psnr, comparison.worst_view)
     [line] = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
     assert [float(line[f"worst_eye_{axis}"]) for axis in "xyz"] == row.worst_view["eye"]
+
+
+def test_without_sog_the_anchor_is_the_first_codec_that_has_a_curve():
+    assert sweep_module._anchor(None, ["ply", "mine", "mine", "spz", "spz"]) == "mine"
+    assert sweep_module._anchor(None, ["ply", "splat"]) == "ply"

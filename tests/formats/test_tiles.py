@@ -159,3 +159,12 @@ def test_a_wrong_index_is_refused(tmp_path, root, message):
     (tmp_path / "mesh.b3dm").write_bytes(b"b3dm" + bytes(40))
     with pytest.raises(FormatError, match=message):
         splatpack.read(foreign(tmp_path, root))
+
+
+def test_the_report_gives_the_size_on_the_globe_and_each_loss_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "TILE_SPLATS", 100)
+    positions = np.linspace((-20, -3, -5), (20, 0, 5), len(SCENE))
+    bright = SCENE.replace(positions=positions, sh_dc=0 * SCENE.sh_dc + 9, log_scales=0 * positions - 7)
+    notes = splatpack.convert(bright, tmp_path / "tileset.json", place=(46, 6, 400)).notes
+    assert "Its box is 40 × 10 m, and 3 m high" in notes[0]
+    assert [note for note in notes if "colour" in note] == ["Clipped 900 colour values to -0.44..1.44."]

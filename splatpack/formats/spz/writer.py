@@ -33,6 +33,7 @@ from splatpack.scene import SH_COEFFICIENTS, Splats
 from splatpack.source import Source
 
 _PART_ROWS = 1 << 15
+_SH_BITS = (5, 4)
 _WRITABLE_AXES = [name for name in spz.AXES if name not in ("LFD", "RFD", "LBU", "RBU")]
 """The reference library mixes the other four up."""
 _VERSION_4_NOTE = "This is SPZ 4. CesiumJS, and Spark up to 2.2, need --spz-version 3."
@@ -44,7 +45,7 @@ def write(
     output: Output,
     *,
     version: int = 4,
-    sh_bits: int | tuple[int, int] = (5, 4),
+    sh_bits: int | tuple[int, int] = _SH_BITS,
     fractional_bits: int | None = None,
     axes: str | None = None,
     effort: int | None = None,
@@ -58,8 +59,25 @@ def write(
     the fastest. `order` is "auto", which sorts the splats to pack smaller, "morton" or "keep".
     """
     axes = check_container(source, version, axes, effort)
-    bits, header = _check_options(sh_bits, fractional_bits, order), source.header
-    losses = losses_of(source, axes)
+    bits, losses = _check_options(sh_bits, fractional_bits, order), losses_of(source, axes)
+    report = encode(source, output.file, losses, version, bits, fractional_bits, axes, effort, order)
+    report.notes[:0] = losses.notes()
+    return report
+
+
+def encode(
+    source: Source,
+    file: IO[bytes],
+    losses: Losses,
+    version: int,
+    bits: tuple[int, int] = _SH_BITS,
+    fractional_bits: int | None = None,
+    axes: str | None = None,
+    effort: int | None = None,
+    order: str = "auto",
+) -> WriteReport:
+    """`write`, with options that have been checked. What is lost is counted in `losses`, and not reported."""
+    header = source.header
     turn = axes_turn(header.meta.axes or "RDF", axes) if axes else None
     encoder = _Encoder(losses, version, bits, turn)
     with RecordTable(encoder.layout.width, header.count) as table:
@@ -70,7 +88,7 @@ def write(
             positions, log_scales, losses, fractional_bits
         )
         report = write_streams(
-            output.file,
+            file,
             source.name,
             encoder.parts(table, order),
             version=version,
@@ -81,7 +99,7 @@ def write(
             axes=axes,
             effort=effort,
         )
-        report.notes[:0] = notes + losses.notes()
+        report.notes[:0] = notes
         return report
 
 

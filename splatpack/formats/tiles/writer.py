@@ -60,14 +60,17 @@ class Frame:
     transform: np.ndarray | None
     """4×4, of the root."""
     notes: tuple[str, ...]
+    place: Place | None = None
+    """If the user gave one."""
 
     @classmethod
     def of(cls, source: Source, place: str | Sequence[float] | None) -> Frame:
         meta, centre = source.header.meta, far_centre(source)
         surveyed = georeferenced(meta)
         axes, matrix = meta.axes or (MAP_AXES if surveyed.crs else "RDF"), None
-        if place is not None:
-            matrix, notes = Place.parse(place).frame(), ["--place overrides the CRS."] * bool(surveyed.crs)
+        given = None if place is None else Place.parse(place)
+        if given is not None:
+            matrix, notes = given.frame(), ["--place overrides the CRS."] * bool(surveyed.crs)
         elif surveyed.crs:
             axes = MAP_AXES
             matrix, notes = crs_frame(source.name, surveyed.crs, centre + surveyed.origin)
@@ -76,7 +79,16 @@ class Frame:
         if matrix is not None:
             matrix[:, :3] = matrix[:, :3] @ axes_matrix(TILE_AXES, MAP_AXES)
         recorded = replace(meta, origin=tuple((centre + meta.origin).tolist()))
-        return cls(axes, recorded, tuple((0.0 - centre).tolist()), matrix, tuple(notes))
+        return cls(axes, recorded, tuple((0.0 - centre).tolist()), matrix, tuple(notes), given)
+
+    def notes_on(self, tiles: Sequence[Tile]) -> list[str]:
+        """With the size on the globe, as a trainer's units are seldom metres."""
+        if self.place is None or not tiles:
+            return list(self.notes)
+        low, high = enclosing_box([tile.box for tile in tiles])
+        width, depth, height = (f"{float(f'{side:.2g}'):,g}" for side in high - low)
+        size = f"Its box is {width} × {depth} m, and {height} m high; --scale corrects that."
+        return [*self.notes, f"Placed at {self.place}. {size}"]
 
     def content_of(self, source: Source) -> Source:
         """The scene as an encoder of tiles is to see it: near zero, and without what the index records."""
@@ -148,13 +160,14 @@ def write_one_level(source: Source, output: Output, place: str | Sequence[float]
     losses = Losses(content, "3D Tiles", max_degree=3, modes=["antialiased"], keeps=["axes"])
     tiles: list[Tile] = []
     sections: Counter[str] = Counter()
-    count, notes = 0, list(frame.notes)
+    count, notes = 0, list[str]()
     with morton_runs(content, losses, TILE_SPLATS) as runs:
         for splats in runs:
             bare = MemorySource(splats.replace(extras={}, meta=Metadata(frame.meta.mode)))
             bare.name = source.name
-            with Output(packed := io.BytesIO()) as inner:
-                report = spz.write(bare, inner, version=SPZ_VERSION)
+            packed, lost = io.BytesIO(), spz.losses_of(bare, None)
+            report = spz.encode(bare, packed, lost, SPZ_VERSION)
+            losses.add(lost)
             decoded = _decoded(packed)
             with output.sibling(uri := tile_uri(0, len(tiles))) as file:
                 size = write_glb(
@@ -166,7 +179,9 @@ def write_one_level(source: Source, output: Output, place: str | Sequence[float]
             sections["other"] += size - report.size
             count, notes = count + report.count, notes + report.notes
     sections["other"] += write_tileset(output, tiles, frame)
-    return WriteReport(count, dict(sections), notes + losses.notes())
+    return WriteReport(
+        count, dict(sections), [*frame.notes_on(tiles), *dict.fromkeys(notes), *losses.notes()]
+    )
 
 
 def _decoded(packed: io.BytesIO) -> Splats:

@@ -123,7 +123,7 @@ class TilesEncoder(TreeEncoder):
             Tile(write_tile(sky.name, 0, len(tree.levels[0])), sky.boxes[0]) for sky in tree.environment
         ]
         sections["other"] += write_tileset(output, tiles, self.frame)
-        return WriteReport(count, dict(sections), [*self.frame.notes, *clipped_notes(+clipped)])
+        return WriteReport(count, dict(sections), [*self.frame.notes_on(tiles), *clipped_notes(+clipped)])
 
 
 def start(
