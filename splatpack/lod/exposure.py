@@ -21,9 +21,13 @@ _TRUST = 0.45
 on a survey, 0.4 to 0.55 is best at an eighth of the splats, where 1 loses up to 2 dB."""
 _LEAST_CONTRAST, _MOST_CONTRAST = 0.02, 1e3
 """Squared colour differences. What lies behind a splat may itself be merged away."""
-_GEOMETRY_GAINS = {SHIFT: 0.08, TURN: 0.2, SCALE: 0.42}
-"""Merging has moved and blurred the shapes already, which hides further errors. On a survey, this saves
-ten bits a splat for 0.6 dB, where a higher price saves three."""
+_GEOMETRY_GAINS = {SHIFT: (0.0, 0.04), TURN: (0.0, 0.1), SCALE: (0.27, 0.075)}
+"""How much errors of shape and place weigh: the first, plus the second times the level's reduction, up to 1.
+
+Merging has moved and blurred the shapes already, which hides further errors. On a survey, a level of half the
+splats so saves a sixth of its bytes for about 1 dB, far more than a higher price would. Smaller levels have
+few bytes to save. A scale starts from the part of its error that opacity makes up for.
+"""
 
 
 class Exposure(NamedTuple):
@@ -71,14 +75,17 @@ class Exposure(NamedTuple):
         directions = np.rint(255 * np.sqrt(energies / peaks)).astype(np.uint8)
         return Exposure(averaging @ self.densities, directions), self.densities[:, 1] * areas * (1 - shares)
 
-    def sensitivity(self, splats: Splats, colour_gain: float = 1.0) -> Sensitivity:
-        """For splats in Morton order, or nearly so. All are to be kept: merging has settled their count."""
+    def sensitivity(self, splats: Splats, reduction: float, colour_gain: float = 1.0) -> Sensitivity:
+        """For splats in Morton order, or nearly so, that each stand for `reduction` of the finest level's.
+
+        All are to be kept: merging has settled their count.
+        """
         terms = unhidden_terms(splats, local_widths(splats.log_scales))
         colour, worth = (self.densities.T * _areas(splats)).clip(1e-30, 1e20)
         rows = (terms * (worth / (terms[:, OPACITY] + 1e-30))[:, None]).clip(max=1e30).astype(np.float32)
         rows[:, COLOUR], rows[:, OPACITY] = colour_gain * colour, worth
-        for first, gain in _GEOMETRY_GAINS.items():
-            rows[:, first : first + 3] *= gain
+        for first, (least, rise) in _GEOMETRY_GAINS.items():
+            rows[:, first : first + 3] *= min(least + rise * reduction, 1)
         return Sensitivity(rows, self.directions, keep_all=True)
 
 

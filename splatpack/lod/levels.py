@@ -167,12 +167,14 @@ def _encode_nodes(
     cells = [store.get(node.name) for node in nodes]
     splats = Splats.concatenate([cell.splats for cell in cells])
     exposure = Exposure.joined([cell.exposure for cell in cells])
+    reduction = sum(node.finest for node in nodes) / len(splats)
+    sensitivity = exposure.sensitivity(splats, reduction, encoder.colour_gain)
     values = len(splats) * _PLAIN_VALUES + splats.sh_rest.size
     warranted = encoder.coarseness * sum(node.distortion for node in nodes) / values
     rise = max(factor * (1 + warranted / finest_price), 1)
     # The error model meets a high price by letting faint splats go to ruin, which these must not. So the
     # price stays that of the finest level, and errors weigh less.
-    sensitivity = exposure.sensitivity(splats, encoder.colour_gain).scaled(np.full(len(splats), 1 / rise))
+    sensitivity = sensitivity.scaled(np.full(len(splats), 1 / rise))
     rows = np.split(np.arange(len(splats)), np.cumsum([node.count for node in nodes])[:-1])
     encoded = encoder.encode_cells(Measured(splats, sensitivity), rows, finest_price)
     return encoder.store_chunks(store, f"{name} {nodes[0].path}", encoded.payload)

@@ -47,6 +47,8 @@ class Node:
     name: str
     path: str
     count: int
+    finest: int
+    """The splats of the finest level that it stands for."""
     children: range = range(0)
     """Their numbers in the next finer level."""
     error: float = 0.0
@@ -92,7 +94,7 @@ def store_leaves(store: Store, name: str, path: str, region: Cell, cells: Sequen
     """The leaves of the region at `path`, from its rows as `split_cells` has cut them up."""
     leaves = []
     for own, rows in zip(leaf_paths(path, len(cells)), cells, strict=True):
-        leaves.append(Node(f"{name} {own}", own, len(rows)))
+        leaves.append(Node(f"{name} {own}", own, len(rows), len(rows)))
         store.put(leaves[-1].name, region.take(rows))
     return leaves
 
@@ -180,8 +182,7 @@ def _merge_batch(
             store.put(f"{name} {path}", merged.cell)
             error = math.hypot(merged.error, max(node.error for node in finer))
             distortion = merged.distortion + sum(node.distortion for node in finer)
-            yield Node(
-                f"{name} {path}", path, len(merged.cell.splats), children, error, merged.cost, distortion
-            )
+            counts = len(merged.cell.splats), sum(node.finest for node in finer)
+            yield Node(f"{name} {path}", path, *counts, children, error, merged.cost, distortion)
 
     return list(nodes())

@@ -7,8 +7,7 @@ import pytest
 
 import splatpack
 from splatpack import LimitError, Metadata, OptionError, Splats
-from splatpack.codec.sensitivity import SCALE, SHIFT, TURN
-from splatpack.lod.exposure import _GEOMETRY_GAINS, Exposure
+from splatpack.lod.exposure import Exposure
 from splatpack.lod.options import TreeOptions, parse_levels
 from tests.interop import peers
 from tests.lod.pictures import psnr
@@ -168,9 +167,8 @@ def test_exposure_gives_back_about_what_renders_measure():
     scene = splatpack.demo_scene(4000, 1)
     scene = scene[splatpack.kernels.morton_order(scene.positions)]
     measured = splatpack.importance(scene, views=16)
-    derived = Exposure.of(scene, measured).sensitivity(scene)
+    derived = Exposure.of(scene, measured).sensitivity(scene, reduction=64)
     assert np.allclose(derived.opacity, measured.opacity, rtol=1e-3, atol=1e-30)
-    for name, column in ("scales", SCALE), ("shifts", SHIFT), ("turns", TURN):
-        gain = _GEOMETRY_GAINS[column]
+    for name in "scales", "shifts", "turns":
         ratios = getattr(derived, name).sum(axis=1) / getattr(measured, name).sum(axis=1)
-        assert gain / 3 < np.median(ratios) < 3 * gain, name
+        assert 1 / 3 < np.median(ratios) < 3, name

@@ -30,10 +30,12 @@ from splatpack.scene import Splats
 
 _MOST_LEAVES = 1 << 15
 """Full ones. More would make an index too large to read back."""
-_COARSE_BYTES = 0.85
+_COARSE_BYTES = 0.78
 """What `--size` sets aside for a coarse splat, as a share of the bytes of one of the finest level."""
+_SIZE_POWER = 0.88
+"""A coarse level's bytes go with this power of its count."""
 _COARSE_SPLAT_BYTES = 8
-"""The same in bytes, where a level is given as a count."""
+"""What `--size` sets aside for a coarse splat, where a level is given as a count."""
 
 
 class Chunk(NamedTuple):
@@ -124,7 +126,8 @@ class TreeEncoder(Encoder):
         counts = self.usual_counts(finest) if self.options.levels is None else self.options.counts(finest)
         if limit is None:
             return [LevelPlan(count) for count in counts]
-        return [LevelPlan(count, (limit - size) * count // max(sum(counts), 1)) for count in counts]
+        each = (limit - size) / max(sum(count**_SIZE_POWER for count in counts), 1)
+        return [LevelPlan(count, int(each * count**_SIZE_POWER)) for count in counts]
 
     def polished(
         self, job: Job, levels: list[Level], plan: Sequence[LevelPlan], request: Request
