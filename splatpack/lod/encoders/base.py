@@ -69,7 +69,7 @@ class TreeEncoder(Encoder):
     coloured blotches. From 1 to 3, PSNR for the bytes is the same."""
     coarseness: ClassVar[float] = 0.2
     """A coarse level's price, over its `Node.distortion` for each value in it. On real captures with and
-    without SH, coding then adds up to about 1 dB to the error of merging."""
+    without SH, coding then adds about 1 to 2 dB to the error of merging."""
 
     def __post_init__(self) -> None:
         if self.options.chunk_splats and self.count > _MOST_LEAVES * self.leaf_splats(self.count):
