@@ -124,6 +124,8 @@ class Tuning:
     quick_steps: tuple[int, int] = (140, 70)
     """The fit that a scene of one region, or each region of many, gets without `--refine`. It doubles the
     time, and saves a tenth."""
+    quick_thinning_power: float = 0.7
+    """Above 1, it thins at this power of the price, since it is too short to repair more."""
     quick_fit_splats: int = 20_000
     quick_fit_spare: float = 0.25
     """That fit pays for a scene with this many splats, of which this share could be merged or dropped."""

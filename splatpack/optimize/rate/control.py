@@ -27,8 +27,9 @@ from splatpack.optimize.rate.search import Target, Trial, search
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import Grade
 
-_REFIT_OCTAVES = 2.0
-"""An encoder's model serves prices this far from the one that it was fitted at."""
+_REFIT_OCTAVES = {"quality": 1.5, "size": 0.6}
+"""How far from the price that it was fitted at an encoder's model is used. It holds the steps near those of
+that price, so a size, which moves slowly, would be met by losing splats instead."""
 _PILOT_STRIDE = 4
 _UNEVEN_OCTAVES = 0.6
 """How far one region's price may stray from the others', to save encoding them all again: about 1.5 dB."""
@@ -90,11 +91,12 @@ def rough_encoding(
     if len(regions) >= _PILOT_STRIDE and not encoder.one_price:
         pilots = regions[_PILOT_STRIDE // 2 :: _PILOT_STRIDE]
     aim = target.part(sum(region.share for region in pilots))
-    for _ in range(3):
+    reach = _REFIT_OCTAVES["size" if target.size else "quality"]
+    for _ in range(4):
         fitted = job.once("Fitting the model", partial(_fitted, encoder, sample, price, regions[0].merges))
         trial = trial_of(job, Encoding(fitted, encode_regions(job, fitted, pilots, price)), aim, price)
         price = aim.next_price(trial)
-        if abs(math.log2(price / trial.price)) < _REFIT_OCTAVES or regions[0].request.out_of_time:
+        if abs(math.log2(price / trial.price)) < reach or regions[0].request.out_of_time:
             break
     return trial
 
@@ -142,7 +144,7 @@ def _first_price(sample: Sequence[Measured], regions: Sequence[MeasuredRegion], 
         np.quantile(worth, (np.arange(512) + 0.5) / 512)[:, None],
         np.exp2(np.arange(-24.0, 30, 0.25)),
     )
-    octaves, values = np.log2(worth / (20 * prices)), 15 + 3 * sample[0].splats.sh_degree
+    octaves, values = np.log2(worth / (6 * prices)), 15 + 3 * sample[0].splats.sh_degree
     count = sum(region.region.count for region in regions)
     sizes = count * np.where(octaves > 0, 20 + values / 3 * octaves, 0).mean(0) / 8
     return float(prices[min(np.count_nonzero(sizes > target.size), len(prices) - 1)])

@@ -82,6 +82,7 @@ def quickly_fitted(
     if not (has_spare and count >= TUNING.quick_fit_splats and pilots[0].merges):
         return None
     price = aim.next_price(rough) * TUNING.thinning_price * _saving_factor(target) ** _QUICK_GAIN
+    price = min(price, price**TUNING.quick_thinning_power)
     steps = TUNING.quick_steps[len(regions) > 1]
     thinned, sample = _thinned(job, encoder, pilots, price, steps)
     encoder = job.once("Fitting the model", partial(encoder.fitted, sample, price))

@@ -44,7 +44,7 @@ class Target:
     @property
     def slope(self) -> float:
         """How slack usually changes with an octave of price."""
-        return 0.27 if self.size else -2.3
+        return 0.22 if self.size else -2.3
 
     @property
     def usual_price(self) -> float:
