@@ -36,8 +36,8 @@ class Merged(NamedTuple):
         return self.then(Merged(self.measured.take(kept), rows))
 
 
-def merge_at(measured: Measured, price: float) -> Merged:
-    """Splats keep their order, and those that are not merged keep every bit."""
+def merge_at(measured: Measured, price: float, gain: float = 1.0) -> Merged:
+    """Splats keep their order, and those that are not merged keep every bit. `gain` merges harder."""
     worth = measured.sensitivity.opacity
     shown = np.flatnonzero(worth >= min(TUNING.unseen_bits * min(price, 1), worth.max(initial=0)))
     rows = np.full(len(worth), -1, np.int32)
@@ -45,7 +45,8 @@ def merge_at(measured: Measured, price: float) -> Merged:
         return Merged(measured, rows)
     widths = local_widths(measured.splats.log_scales)[shown]
     measured = measured if len(shown) == len(worth) else measured.take(shown)
-    order, weights = priced_merges(measured, widths, most_cost=TUNING.merge_bits * price)
+    most_cost = TUNING.merge_bits * price * max(gain, price / TUNING.tight_price)
+    order, weights = priced_merges(measured, widths, most_cost=most_cost)
     groups = order.groups(len(shown) - len(order.costs))
     rows[shown] = (np.cumsum(groups == np.arange(len(groups))) - 1)[groups]
     return Merged(_merged_groups(measured, rows[shown], weights, widths), rows)

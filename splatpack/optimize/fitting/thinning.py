@@ -38,7 +38,7 @@ def thin_out(
     """
     # The more are removed, the further their errors exceed the sum of each one's, so the bar rises slowly.
     bar = price * math.sqrt(bits / TUNING.usual_splat_bits)
-    merged = merge_at(measured, bar * TUNING.fitted_merge_gain) if merge else Merged.unchanged(measured)
+    merged = merge_at(measured, bar, TUNING.fitted_merge_gain) if merge else Merged.unchanged(measured)
     merged = merged.keeping(worth_keeping(merged.measured.sensitivity, bar / 2))
     last_bar = max(bar, bar ** (1 / TUNING.worth_power))  # Splats that have faded leave no holes.
     model = Model(merged.measured, targets.surroundings, TUNING.fit_price * price, "priced")
