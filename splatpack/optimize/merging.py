@@ -45,7 +45,7 @@ def merge_at(measured: Measured, price: float, gain: float = 1.0) -> Merged:
         return Merged(measured, rows)
     widths = local_widths(measured.splats.log_scales)[shown]
     measured = measured if len(shown) == len(worth) else measured.take(shown)
-    most_cost = TUNING.merge_bits * price * max(gain, price / TUNING.tight_price)
+    most_cost = TUNING.merge_bits * price * max(gain, math.sqrt(price / TUNING.tight_price))
     order, weights = priced_merges(measured, widths, most_cost=most_cost)
     groups = order.groups(len(shown) - len(order.costs))
     rows[shown] = (np.cumsum(groups == np.arange(len(groups))) - 1)[groups]

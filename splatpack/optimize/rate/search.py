@@ -15,6 +15,7 @@ from splatpack.runtime.report import format_size
 T = TypeVar("T")
 
 _LONGEST_STRIDE = 6.0  # Octaves of price.
+_TIGHT_SLOPE = 1.9  # How much faster a size falls once merging rises faster than the price.
 _MOST_TRIALS = 12
 _FLAT = 0.04
 """A slope this much less than the usual one means that the format has reached its limit."""
@@ -73,7 +74,8 @@ class Target:
 
     def next_price(self, trial: Trial) -> float:
         """One stride from a lone trial, at the usual slope."""
-        return min(_stride(trial.price, self.window / 2 - self.slack(trial), self.slope), self.highest_price)
+        slope = self.slope * (_TIGHT_SLOPE if self.size and trial.price > TUNING.tight_price else 1)
+        return min(_stride(trial.price, self.window / 2 - self.slack(trial), slope), self.highest_price)
 
 
 def search(
@@ -121,7 +123,7 @@ def search(
             if ratio < 0.1:  # On a level stretch, double the stride, however small the miss.
                 price = _stride(price, 2 * octaves, 1.0)
                 continue
-            slope *= min(ratio, 2.0)
+            slope *= min(ratio, 3.0)
         price = _stride(price, target.window / 2 - slack, slope)
     met, missed = _nearest(tried)
     if met:
