@@ -8,7 +8,6 @@ from splatpack.codec.adaptive.training import fit_stage
 from splatpack.codec.entropy import encode_log
 from splatpack.codec.sensitivity import COUPLING, Sensitivity
 from splatpack.kernels.morton import morton_order
-from splatpack.optimize.error_model import error_weights
 from splatpack.scene import ATTRIBUTES, Splats
 from tests.support import covariances_of, random_splats, same_splats
 
@@ -22,9 +21,8 @@ def even_sensitivity(scene, weights=1.0):
     return Sensitivity(rows, np.full((len(scene), 64 if scene.sh_degree else 0), 255, np.uint8))
 
 
-def coded_at(scene, price, weights=1.0, weighed=False):
-    sensitivity, rows = even_sensitivity(scene, weights), np.arange(len(scene))
-    goals = goals_of(scene, error_weights(sensitivity, price) if weighed else sensitivity)
+def coded_at(scene, price, weights=1.0):
+    goals, rows = goals_of(scene, even_sensitivity(scene, weights)), np.arange(len(scene))
     stage = fit_stage([(goals, rows)], price, scene.sh_degree)
     return stage, stage.code(goals, rows, price)
 
@@ -73,7 +71,11 @@ def test_neighbours_that_agree_cost_far_less_than_shuffled_ones():
     scene = splatpack.demo_scene(8000, 1)
     scene = scene[morton_order(scene.positions)]
     shuffled = scene[np.random.default_rng(0).permutation(len(scene))].replace(positions=scene.positions)
-    tidy, untidy = (columns_of(coded_at(splats, 1e-4, weighed=True)[1]) for splats in (scene, shuffled))
+    areas = [np.exp(np.sort(own.log_scales)[:, 1:].sum(1)) for own in (scene, shuffled)]
+    tidy, untidy = (
+        columns_of(coded_at(own, 1e-4, area / area.mean())[1])
+        for own, area in zip((scene, shuffled), areas, strict=True)
+    )
     for name in ("scales", "rotations", "colour"):
         assert len(tidy[name]) < 0.9 * len(untidy[name])
 

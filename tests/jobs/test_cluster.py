@@ -33,12 +33,22 @@ def client():
         yield client
 
 
+@pytest.fixture
+def tuned_workers(client, small_regions):
+    def tune(values):
+        client.run(lambda: vars(import_module("splatpack.optimize.tuning").TUNING).update(values))
+
+    tune(vars(TUNING))
+    yield
+    tune(vars(Tuning()))
+
+
 def tasks_run(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_the_output_is_that_of_one_machine(tmp_path, client, small_regions, job):
+def test_the_output_is_that_of_one_machine(tmp_path, client, tuned_workers, job):
     scene, options = write_input(tmp_path, job)
     alone, before = splatpack.compress(scene, tmp_path / "alone.spk", **options), tasks_run(client)
     shared = splatpack.compress(scene, tmp_path / "shared.spk", scheduler=client, **options)
@@ -70,12 +80,7 @@ def test_commands_take_an_address(tmp_path, monkeypatch, client, small_regions, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("index", ["lod-meta.json", "tileset.json"])
-def test_published_folders_are_those_of_one_machine(tmp_path, client, small_regions, request, index):
-    def tune_workers(values):
-        client.run(lambda: vars(import_module("splatpack.optimize.tuning").TUNING).update(values))
-
-    tune_workers(vars(TUNING))
-    request.addfinalizer(lambda: tune_workers(vars(Tuning())))
+def test_published_folders_are_those_of_one_machine(tmp_path, client, tuned_workers, index):
     splatpack.write(scene := tmp_path / "in.ply", splatpack.demo_scene(7000, 1))
     options, before = {"quality": 36, "chunk_splats": 2000, "environment": True}, tasks_run(client)
     splatpack.compress(scene, tmp_path / "alone" / index, **options)

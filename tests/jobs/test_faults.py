@@ -113,12 +113,12 @@ def test_steps_of_another_job_are_not_reused(tmp_path, saved, monkeypatch, chang
     scene, preset = tmp_path / "in.ply", "lossless"
     splatpack.write(scene, random_splats(40_000, 0))
 
-    def interrupt(output, header, stages, tables, blocks):
+    def interrupt(output, header, stages, tables, blocks, *tree):
         next(blocks)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("splatpack.jobs.fixed.write_spk", interrupt)
+        patch.setattr("splatpack.formats.spk.encode.write_spk", interrupt)
         assert run_cli("compress", scene, "--preset", preset if change == "input" else "half")[0] == 130
     assert any(tmp_path.glob("*.resume/*Encoding*"))
     if change == "input":

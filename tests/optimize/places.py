@@ -60,7 +60,7 @@ def place(name):
         rooms = [box(rng, zero, side, side / 24) for side in (3, 5)]
         return Splats.concatenate(rooms), around(zero, 1.0), 1
     if name == "small object":
-        centre = np.array([3, -0.5, -2])
+        centre = np.array([3, -3.0, -2])
         ground = panel(rng, (-10, 0, -10), (20, 0, 0), (0, 0, 20), 0.25)
         return Splats.concatenate([ground, ornament(0.1, centre, 1500)]), around(centre, 0.12), 1
     if name == "far apart":

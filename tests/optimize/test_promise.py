@@ -97,7 +97,8 @@ def test_a_weak_part_is_lifted_without_the_rest(tmp_path, monkeypatch):
     assert before.worst_psnr < 35 <= after.worst_psnr and not before.target_met
 
 
-def test_what_no_eye_can_reach_is_dropped(tmp_path):
+def test_what_no_eye_can_reach_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.undo()  # With few views, the search ends before it has tried the inside.
     solid = random_splats(12_000, 0)
     solid = solid.replace(log_scales=np.full((12_000, 3), -2.3), opacities=np.full(12_000, 6.0))
     decoded = compressed(solid, tmp_path / "a.spk", merge=False, quality=34)[1]

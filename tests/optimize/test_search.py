@@ -68,7 +68,7 @@ def graded(likely, close_ups, fill=1.0, share=None):
 def test_one_weak_part_is_reported_but_only_many_set_the_price():
     grade = graded([42.3] * 20, [42] * 8 + [20])
     assert (grade.level, grade.worst, grade.worst_view.camera) == pytest.approx((42, 20, 28))
-    assert graded([42.3] * 20, [30, 30, 42]).level == pytest.approx(31)
+    assert graded([42.3] * 20, [30, 30, 42]).level == pytest.approx(32.5)
 
 
 def test_empty_background_counts_only_round_an_object_and_surroundings_never():

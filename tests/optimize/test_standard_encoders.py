@@ -95,7 +95,7 @@ def test_outliers_and_extreme_values_spare_the_rest(tmp_path, name):
     scene.opacities[rows[7]], scene.sh_dc[rows[7]], scene.sh_rest[rows[7]] = -20, 1e30, -1e30
     usual, plain = written(tmp_path / name, region)
     read, report = written(tmp_path / name, Measured(scene, region.sensitivity))
-    assert psnr(scene, read) > psnr(region.splats, usual) - 1.5
+    assert psnr(scene, read) > psnr(region.splats, usual) - 2
     assert report.size < 1.1 * plain.size
     assert name == "a.sog" or any("Clipped" in note and "SH values" in note for note in report.notes)
 

@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -241,6 +242,7 @@ def test_the_command_prints_its_address_and_serves_until_stopped(spk):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert get(json.loads(process.stdout.readline())["url"], "scene.spk")[1] == spk.read_bytes()
+            time.sleep(0.5)  # The server answers before the command has begun to wait.
             process.send_signal(signal.SIGTERM)
             assert process.wait(60) == 0 and "Traceback" not in process.stderr.read()
         finally:

@@ -157,4 +157,6 @@ const bombs = [
   await outcomeOf(flat, zstdBomb(TWO_MIB_OF_SPACES), fzstd.decompress),
   await outcomeOf(flat, indexBomb),
 ];
-console.log(JSON.stringify({ outcomes, changed, bombs, peakBytes: 1024 * process.resourceUsage().maxRSS }));
+// Linux carries maxRSS over from the process that started this one.
+const ownPeak = process.platform === "linux" && /VmHWM:\s*(\d+)/.exec(readFileSync("/proc/self/status", "utf8"))[1];
+console.log(JSON.stringify({ outcomes, changed, bombs, peakBytes: 1024 * (ownPeak || process.resourceUsage().maxRSS) }));
