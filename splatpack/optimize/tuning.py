@@ -17,7 +17,7 @@ class Tuning:
     """dB. An error of two steps of an 8-bit screen."""
     default_price: float = 0.7
     """Where the search starts. The error model says 1; real captures end between 0.3 and 1.2."""
-    most_price_rise: tuple[float, float] = (1.35, 3.5)
+    most_price_rise: tuple[float, float] = (1.35, 4.5)
     """How far above that the search may go: in a small scene, and in one with twice the held-out views, where
     the grants for untried sides have also raised every floor."""
     fixed_width_rise: float = 3.0
@@ -90,7 +90,7 @@ class Tuning:
     """Above a price of 1, `worth_bits` and the `faint_` pair rise only with these powers of it. A tight
     size is better met by merging and by coarse steps than by holes."""
     position_gain: float = 1.5
-    shape_gain: float = 2.5
+    shape_gain: float = 2.0
     alpha_gain: float = 1.4
     """The rendered cost of real rounding errors, over that of small errors in one splat."""
     made_up: float = 0.8

@@ -71,12 +71,9 @@ def test_neighbours_that_agree_cost_far_less_than_shuffled_ones():
     scene = splatpack.demo_scene(8000, 1)
     scene = scene[morton_order(scene.positions)]
     shuffled = scene[np.random.default_rng(0).permutation(len(scene))].replace(positions=scene.positions)
-    areas = [np.exp(np.sort(own.log_scales)[:, 1:].sum(1)) for own in (scene, shuffled)]
-    tidy, untidy = (
-        columns_of(coded_at(own, 1e-4, area / area.mean())[1])
-        for own, area in zip((scene, shuffled), areas, strict=True)
-    )
-    for name in ("scales", "rotations", "colour"):
+    weights = np.random.default_rng(1).lognormal(0, 1.5, len(scene))
+    tidy, untidy = (columns_of(coded_at(splats, 1e-4, weights)[1]) for splats in (scene, shuffled))
+    for name in ("rotations", "colour", "sh"):
         assert len(tidy[name]) < 0.9 * len(untidy[name])
 
 

@@ -49,7 +49,7 @@ RATE_CONTROLLED = [
     ("matte demo", "a.spk", 106_226, 46.14),
     ("matte demo", "a.spz", 172_332, 46.35),
     ("matte demo", "a.glb", 189_052, 46.33),
-    ("matte demo", "a.compressed.ply", 287_965, 52.06),
+    ("matte demo", "a.compressed.ply", 249_637, 47.08),
     ("plant", "a.spk", 549_577, 47.22),
 ]
 CASES = [

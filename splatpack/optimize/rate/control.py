@@ -27,9 +27,8 @@ from splatpack.optimize.rate.search import Target, Trial, search
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import Grade
 
-_REFIT_OCTAVES = {"quality": 1.5, "size": 0.6}
-"""How far from the price that it was fitted at an encoder's model is used. It holds the steps near those of
-that price, so a size, which moves slowly, would be met by losing splats instead."""
+_REFIT_OCTAVES = 0.6
+"""How far from the price that it was fitted at an encoder's model serves. It holds steps near its own."""
 _PILOT_STRIDE = 4
 _UNEVEN_OCTAVES = 0.6
 """How far one region's price may stray from the others', to save encoding them all again: about 1.5 dB."""
@@ -91,12 +90,11 @@ def rough_encoding(
     if len(regions) >= _PILOT_STRIDE and not encoder.one_price:
         pilots = regions[_PILOT_STRIDE // 2 :: _PILOT_STRIDE]
     aim = target.part(sum(region.share for region in pilots))
-    reach = _REFIT_OCTAVES["size" if target.size else "quality"]
     for _ in range(4):
         fitted = job.once("Fitting the model", partial(_fitted, encoder, sample, price, regions[0].merges))
         trial = trial_of(job, Encoding(fitted, encode_regions(job, fitted, pilots, price)), aim, price)
         price = aim.next_price(trial)
-        if abs(math.log2(price / trial.price)) < reach or regions[0].request.out_of_time:
+        if abs(math.log2(price / trial.price)) < _REFIT_OCTAVES or regions[0].request.out_of_time:
             break
     return trial
 
@@ -167,7 +165,8 @@ def _from_pilots(
     best = trial_of(job, encoding.with_parts(encode_regions(job, encoder, rest, price)), target, price)
     for _ in range(_CORRECTIONS):
         octaves, slack = math.log2(target.next_price(best) / best.price), target.slack(best)
-        if 0 <= slack <= (math.inf if regions[0].request.out_of_time else target.window):
+        is_final = regions[0].request.out_of_time or octaves < 0.1
+        if 0 <= slack <= (math.inf if is_final else target.window):
             break
         parts, weight = _to_correct(best.result.parts, octaves, bool(target.quality))
         price = float(np.exp2(np.mean(np.log2([part.price for part in parts])) + octaves / weight))

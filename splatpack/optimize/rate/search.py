@@ -93,7 +93,7 @@ def search(
 
     def is_good(slack: float, trial: Trial[T]) -> bool:
         return slack >= 0 and (
-            slack <= target.window or trial.price >= target.highest_price or time.time() >= deadline
+            slack <= target.window or trial.price >= 0.9 * target.highest_price or time.time() >= deadline
         )
 
     while len(tried) < _MOST_TRIALS and not any(is_good(*pair) for pair in tried):
