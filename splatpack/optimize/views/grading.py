@@ -93,7 +93,7 @@ class HeldOut:
 
         errors = np.array(parallel_map(error, range(len(self.pictures))))
         # A splat beside the eye veils all of a picture or none, as it falls to either side of the near plane.
-        for n in np.flatnonzero(errors > _SUSPECT * np.median(errors)) if len(errors) else ():
+        for n in np.flatnonzero(errors > _SUSPECT * np.median(errors)).tolist() if len(errors) else ():
             errors[n] = min(errors[n], error(n, _NEAR_LEEWAY), error(n, 1 / _NEAR_LEEWAY))
         return ViewErrors(self.references, errors)
 
