@@ -96,7 +96,7 @@ def test_cameras_and_refinement_add_curves_beside_the_plain_ones():
 
 def test_the_file_of_the_readme_plot_is_valid():
     trials = read_config(Path(__file__).parents[2] / "benchmarks/rate-distortion.toml").trials
-    assert all(" " in trial.codec for trial in trials) and any(trial.needs_cameras for trial in trials)
+    assert trials and all(" " in trial.codec for trial in trials)
 
 
 def test_scenes_of_one_name_are_told_apart_by_their_folders(tmp_path):

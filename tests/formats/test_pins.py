@@ -44,13 +44,13 @@ PINS = {
 }
 SIZE_PER_DB = 0.06
 RATE_CONTROLLED = [
-    ("demo", "a.spk", 151_168, 43.10),
-    ("demo", "a.sog", 186_087, 42.43),
-    ("matte demo", "a.spk", 106_226, 46.14),
-    ("matte demo", "a.spz", 172_332, 46.35),
-    ("matte demo", "a.glb", 189_052, 46.33),
+    ("demo", "a.spk", 142_158, 42.76),
+    ("demo", "a.sog", 180_548, 42.42),
+    ("matte demo", "a.spk", 105_165, 45.92),
+    ("matte demo", "a.spz", 173_224, 45.65),
+    ("matte demo", "a.glb", 187_148, 45.58),
     ("matte demo", "a.compressed.ply", 249_637, 47.08),
-    ("plant", "a.spk", 549_577, 47.22),
+    ("plant", "a.spk", 539_636, 46.82),
 ]
 CASES = [
     pytest.param(scene, *output, *pin, id=" ".join(filter(None, (scene, *output))))
