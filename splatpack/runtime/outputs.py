@@ -21,9 +21,6 @@ from splatpack.runtime.locations import Location, identity, is_url, remote_error
 from splatpack.runtime.remote import location_exists
 from splatpack.runtime.scratch import scratch_beside, scratch_file, scratch_folder, short_name, try_lock
 
-_ALWAYS_FLUSHED_BYTES = 1 << 26
-"""A larger output is flushed only if it replaces something. The wait can double a conversion's time."""
-
 
 def check_output(location: Location, force: bool, inputs: Iterable[str] = ()) -> None:
     """Refuse an output that is one of the inputs, is a folder, or exists and may not be replaced."""
@@ -222,7 +219,8 @@ class Output:
         stale = [Path(_in_real_folder(name)) for name in self._stale()]
         stale = [path for path in stale if path.is_file() and path.is_relative_to(home)]
         replaced = [target for target in reversed(moves) if self._force and target.is_file()]
-        durable = replaced or sum(source.stat().st_size for source in moves.values()) <= _ALWAYS_FLUSHED_BYTES
+        # Flushing can treble a conversion's time, and only a replacement has something to lose in a power cut.
+        durable = bool(replaced or stale)
         for source in moves.values() if durable else ():
             _flush_file(source)
         for target in replaced:

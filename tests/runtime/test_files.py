@@ -218,7 +218,6 @@ def test_a_folder_output_that_fails_at_any_rename_is_undone_and_never_mixed(tmp_
 
 def test_every_file_is_on_the_disk_before_any_takes_its_name(tmp_path, monkeypatch):
     write_folder(tmp_path / "index", OLD)
-    monkeypatch.setattr("splatpack.runtime.outputs._ALWAYS_FLUSHED_BYTES", 0)
     flushed, replace = set(), Path.replace
 
     def checked_replace(source, target):
