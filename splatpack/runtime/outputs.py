@@ -219,7 +219,7 @@ class Output:
         stale = [Path(_in_real_folder(name)) for name in self._stale()]
         stale = [path for path in stale if path.is_file() and path.is_relative_to(home)]
         replaced = [target for target in reversed(moves) if self._force and target.is_file()]
-        # Flushing can treble a conversion's time, and only a replacement has something to lose in a power cut.
+        # Flushing can treble a conversion's time, so it is kept for when an earlier file is at stake.
         durable = bool(replaced or stale)
         for source in moves.values() if durable else ():
             _flush_file(source)
