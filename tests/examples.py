@@ -24,7 +24,7 @@ def blocks(page):
 
 
 def run_shell(code):
-    lines = [line.removeprefix("uv run ") for line in code.replace("\\\n", " ").splitlines()]
+    lines = [re.sub(r"^uv run (--no-dev )?", "", line) for line in code.replace("\\\n", " ").splitlines()]
     lines = [line for line in lines if line.strip() and not _NOT_RUN.match(line)]
     if not all(re.fullmatch(r"splatpack [^|&;<>$*`(#]*(#.*)?", line) for line in lines):
         subprocess.run(["bash", "-euo", "pipefail", "-c", "\n".join(lines)], check=True)
