@@ -23,3 +23,9 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return refuse_skip((yield))
+
+
+@pytest.fixture
+def small_views(monkeypatch):
+    """The encoder plans views as small as `support.CAMERAS`."""
+    monkeypatch.setattr("splatpack.optimize.views.plan.SIZE", (128, 96))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from splatpack import demo_cameras
 from splatpack.cli.main import run
 from splatpack.optimize.tuning import TUNING
 from splatpack.render.renderer import Renderer
@@ -28,6 +29,9 @@ def shared(name):
 
 
 FEW_VIEWS = {"likely_views": 20, "held_out_views": 12}
+# Views of the demo scene: those that a fit is given, and others to judge it on.
+CAMERAS = demo_cameras(12, (128, 96))
+UNSEEN = demo_cameras(5, (128, 96), seed=7)
 
 
 def tune(monkeypatch, **values):

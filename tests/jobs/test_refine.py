@@ -7,15 +7,9 @@ import splatpack
 from splatpack.optimize.merging import Merged
 from splatpack.optimize.rate import refinement as refine
 from splatpack.render import save_cameras
-from tests.support import FEW_VIEWS, random_splats, run_cli, tune
+from tests.support import CAMERAS, FEW_VIEWS, UNSEEN, random_splats, run_cli, tune
 
-CAMERAS = splatpack.demo_cameras(12, (128, 96))
-UNSEEN = splatpack.demo_cameras(5, (128, 96), seed=7)
-
-
-@pytest.fixture(autouse=True)
-def small_views(monkeypatch):
-    monkeypatch.setattr("splatpack.optimize.views.plan.SIZE", (128, 96))
+pytestmark = pytest.mark.usefixtures("small_views")
 
 
 @pytest.fixture(scope="module")

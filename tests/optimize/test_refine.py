@@ -15,15 +15,9 @@ from splatpack.render import Renderer
 from splatpack.render.camera import Camera
 from splatpack.runtime.resources import resources
 from splatpack.scene import SH_C0, Metadata
-from tests.support import random_splats, rendered_psnr, same_splats
+from tests.support import CAMERAS, UNSEEN, random_splats, rendered_psnr, same_splats
 
-CAMERAS = splatpack.demo_cameras(12, (128, 96))
-UNSEEN = splatpack.demo_cameras(5, (128, 96), seed=7)
-
-
-@pytest.fixture(autouse=True)
-def small_views(monkeypatch):
-    monkeypatch.setattr("splatpack.optimize.views.plan.SIZE", (128, 96))
+pytestmark = pytest.mark.usefixtures("small_views")
 
 
 @pytest.fixture(scope="module")
