@@ -8,20 +8,27 @@ import os
 import pkgutil
 import platform
 import sys
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks._results import HEADINGS, Result, run_row
-from benchmarks.harness import HUGE, LARGE, PLUSH, ROWS, SHORT, SMALL, Row, loaded_scene
+from benchmarks import _matrix
+from benchmarks._results import HEADINGS, Line, Result, run_row, table_line
+from benchmarks._timing import Budget
+from benchmarks.harness import CAMPSITE, HUGE, LARGE, PLUSH, ROWS, SHORT, SMALL, Row, loaded_scene
 from splatpack.runtime.report import json_value
 
-_SIZES = (SMALL, SHORT, PLUSH, LARGE, HUGE)
+_SIZES = (SMALL, SHORT, PLUSH, LARGE, HUGE, CAMPSITE)
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", help="run only the topics, and rows with names, that hold one of these"
+        "names",
+        nargs="*",
+        help="run only these topics, and the rows whose names hold one of these. `matrix` times every "
+        "command and its Python twin on plush and campsite; "
+        "words after it choose among its jobs",
     )
     parser.add_argument("--size", action="append", choices=_SIZES, help="default: 10k, plush and 3M")
     parser.add_argument(
@@ -46,30 +53,31 @@ def chosen_rows(names: list[str]) -> list[Row]:
     return [row for topic, row in rows if any(name == topic or name in row.name.lower() for name in wanted)]
 
 
-def table_line(cells: list[str] | tuple[str, ...]) -> str:
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
-
-
 def main(arguments: list[str] | None = None) -> int:
     options = parse(arguments)
-    rows = chosen_rows(options.names)
-    sizes = options.size or ([SHORT] if options.short else [SMALL, PLUSH, LARGE])
+    is_matrix = options.names[:1] == ["matrix"]
+    rows = chosen_rows([] if is_matrix else options.names)
     if options.list:
         print("\n".join(f"{row.name} ({', '.join(row.sizes)})" for row in rows))
         return 0
-    if not any(size in row.sizes for row in rows for size in sizes):
-        print("No row matches; --list names them.", file=sys.stderr)
-        return 2
+    if is_matrix:
+        headings = _matrix.HEADINGS
+        table = _matrix.table(rows, options.names[1:], options.size, not options.no_baselines)
+    else:
+        sizes = options.size or ([SHORT] if options.short else [SMALL, PLUSH, LARGE])
+        if not any(size in row.sizes for row in rows for size in sizes):
+            print("No row matches; --list names them.", file=sys.stderr)
+            return 2
+        headings = HEADINGS
+        table = _table(rows, sizes, Budget(0.3 if options.short else 2.0), not options.no_baselines)
     machine = f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    lines = [machine, "", table_line(HEADINGS), table_line(["---"] * len(HEADINGS))]
+    lines = [machine, "", table_line(headings), table_line(["---"] * len(headings))]
     print("\n".join(lines), flush=True)
     results: list[Result] = []
-    for size in sizes:
-        for row in (row for row in rows if size in row.sizes):
-            results.append(_measured(row, size, 0.3 if options.short else 2.0, not options.no_baselines))
-            lines.append(table_line(results[-1].cells()))
-            print(lines[-1], flush=True)
-        loaded_scene.cache_clear()
+    for cells, measured in table:
+        results += measured
+        lines.append(table_line(cells))
+        print(lines[-1], flush=True)
     if options.markdown:
         options.markdown.write_text("\n".join(lines) + "\n", encoding="utf-8")
     if options.json:
@@ -80,7 +88,15 @@ def main(arguments: list[str] | None = None) -> int:
     return int(options.check and bool(failed))
 
 
-def _measured(row: Row, size: str, budget: float, baselines: bool) -> Result:
+def _table(rows: list[Row], sizes: list[str], budget: Budget, baselines: bool) -> Iterator[Line]:
+    for size in sizes:
+        for row in (row for row in rows if size in row.sizes):
+            result = _measured(row, size, budget, baselines)
+            yield result.cells(), [result]
+        loaded_scene.cache_clear()
+
+
+def _measured(row: Row, size: str, budget: Budget, baselines: bool) -> Result:
     """A shared machine can stall any one measurement, so a short row that misses gets two more tries."""
     for _ in range(3 if size == SHORT else 1):
         result = run_row(row, size, budget, baselines)

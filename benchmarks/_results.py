@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks._timing import Timing, best_timing
+from benchmarks._timing import Budget, Timing, best_timing
 from benchmarks.harness import DATA, Bench, Command, Figure, Race, Row, Skip
 from splatpack.bench.run.processes import TrialError
 from splatpack.runtime.report import format_size
@@ -30,6 +31,8 @@ class Result:
     throughput: str = ""
     figure: Figure | None = None
     notes: list[str] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
+    """What could not be run, and why."""
     failures: list[str] = field(default_factory=list)
 
     @property
@@ -48,20 +51,29 @@ class Result:
         return measured.memory if measured else None
 
     def cells(self) -> list[str]:
-        ours, notes = self.ours, "; ".join([*(f"FAILED: {text}" for text in self.failures), *self.notes])
+        failures = [f"FAILED: {text}" for text in self.failures]
+        ours, notes = self.ours, "; ".join([*failures, *self.omissions, *self.notes])
         value = f"{self.figure.value:,.4g} {self.figure.unit}" if self.figure else ""
         mine = (
-            [_seconds(ours.seconds), self.throughput, _bytes(ours.memory)]
+            [format_seconds(ours.seconds), self.throughput, _bytes(ours.memory)]
             if ours
             else [value, "", _bytes(self.memory)]
         )
         theirs = ["", "", ""]
         if self.fastest and self.ratio:
-            theirs = [self.fastest, _seconds(self.baselines[self.fastest].seconds), f"{self.ratio:.2f}x"]
+            theirs = [
+                self.fastest,
+                format_seconds(self.baselines[self.fastest].seconds),
+                f"{self.ratio:.2f}x",
+            ]
         return [self.name, self.size, *mine, *theirs, notes]
 
 
-def run_row(row: Row, size: str, budget: float, baselines: bool = True) -> Result:
+Line = tuple[list[str], list[Result]]
+"""The cells of one line of a table, and the measurements behind them."""
+
+
+def run_row(row: Row, size: str, budget: Budget, baselines: bool = True) -> Result:
     result = Result(row.name, size)
     DATA.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=DATA) as folder, tempfile.TemporaryDirectory() as logs:
@@ -74,33 +86,33 @@ def run_row(row: Row, size: str, budget: float, baselines: bool = True) -> Resul
             else:
                 _race(result, subject, bench, Path(logs), budget, baselines)
         except Skip as reason:
-            result.notes.append(f"skipped: {reason}")
+            result.omissions.append(f"skipped: {reason}")
         except TrialError as error:
             result.failures.append(str(error))
     _check(result, row)
     return result
 
 
-def _race(result: Result, race: Race, bench: Bench, logs: Path, budget: float, baselines: bool) -> None:
+def _race(result: Result, race: Race, bench: Bench, logs: Path, budget: Budget, baselines: bool) -> None:
     ours = result.ours = best_timing(race.ours, logs, budget)
     if items := bench.count if race.items is None else race.items:
         result.throughput = f"{_quantity(items / ours.seconds)} {race.unit}/s"
     if ours.output_size is not None:
         result.notes.append(f"output {format_size(ours.output_size)}")
-    if race.input and isinstance(race.ours, Command) and ours.output_size is not None:
+    if race.input and isinstance(race.ours, Command):
         moved = bench.folder / "moved.bin"
-        mover = Command([sys.executable, _BYTE_FLOOR, race.input, moved, ours.output_size], moved)
+        mover = Command([sys.executable, _BYTE_FLOOR, race.input, moved, ours.output_size or 0], moved)
         result.byte_floor = best_timing(mover, logs, budget).seconds
-        result.notes.append(f"moving the bytes {_seconds(result.byte_floor)}")
+        result.notes.append(f"moving the bytes {format_seconds(result.byte_floor)}")
         moved.unlink()
     for name, contender in race.baselines.items() if baselines else ():
         try:
             timing = result.baselines[name] = best_timing(contender, logs, budget)
         except (Skip, TrialError) as reason:
-            result.notes.append(f"no {name}: {reason}")
+            result.omissions.append(f"no {name}: {reason}")
             continue
         output = timing.output_size and f"output {format_size(timing.output_size)}"
-        parts = filter(None, [_seconds(timing.seconds), _bytes(timing.memory), output])
+        parts = filter(None, [format_seconds(timing.seconds), _bytes(timing.memory), output])
         result.notes.append(f"{name} {', '.join(parts)}")
     result.notes += _facts(race.facts() if race.facts else {})
 
@@ -119,6 +131,10 @@ def _check(result: Result, row: Row) -> None:
         result.failures.append(f"{format_size(result.memory)} of memory is above {format_size(memory)}")
 
 
+def table_line(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
 def _facts(facts: Any) -> list[str]:
     return [
         f"{name} {value:,.4g}" if isinstance(value, float) else f"{name} {value}"
@@ -126,7 +142,7 @@ def _facts(facts: Any) -> list[str]:
     ]
 
 
-def _seconds(seconds: float) -> str:
+def format_seconds(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds < 0.1 else f"{seconds:.2f} s"
 
 

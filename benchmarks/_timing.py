@@ -13,8 +13,6 @@ from benchmarks.harness import Call, Command, Contender, Skip
 from splatpack.bench.run.processes import run_measured
 
 _TIMEOUT_SECONDS = 3600
-_WARM_SECONDS = 15
-"""A first run this long is not repeated, unless it compiled: caches no longer matter to it."""
 _MOST_RUNS = 30
 
 
@@ -26,13 +24,21 @@ class Timing:
     output_size: int | None
 
 
-def best_timing(contender: Contender, work: Path, budget: float) -> Timing:
-    """Repeats until about `budget` seconds are spent."""
+@dataclass(frozen=True)
+class Budget:
+    repeating: float
+    """The seconds to spend on runs after the first."""
+    enough: float = 15
+    """A first run of this many seconds is not repeated, unless it compiled."""
+
+
+def best_timing(contender: Contender, work: Path, budget: Budget) -> Timing:
+    started = time.perf_counter()
     first, compiled = _once(contender, work)
-    if first.seconds > _WARM_SECONDS and not compiled:
+    if time.perf_counter() - started > budget.enough and not compiled:
         return first
     runs, started = [], time.perf_counter()
-    while not runs or (time.perf_counter() - started < budget and len(runs) < _MOST_RUNS):
+    while not runs or (time.perf_counter() - started < budget.repeating and len(runs) < _MOST_RUNS):
         runs.append(_once(contender, work)[0])
     memory = max((run.memory for run in runs if run.memory is not None), default=None)
     return Timing(min(run.seconds for run in runs), memory, runs[-1].output_size)

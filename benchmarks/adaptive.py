@@ -7,7 +7,6 @@ from pathlib import Path
 import splatpack
 from benchmarks._quality import PEER_POINTS, TEST_CAMERAS, bytes_at, judged_psnr
 from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Figure, Race, row, shared
-from benchmarks.spk import spz_decoders
 
 _SIZES = (SMALL, PLUSH, LARGE)
 _QUALITIES = {"plush": (35, 39, 43.5), "tree": (33, 37), "plant": (42,)}
@@ -26,27 +25,15 @@ def compress_call(bench):
     return Race(Call(lambda: splatpack.compress(bench.ply, ours), ours))
 
 
-@cache
-def _compressed(ply):
-    with tempfile.TemporaryDirectory() as folder:
-        splatpack.compress(ply, path := Path(folder, "a.spk"))
-        return path.read_bytes()
-
-
-def _spk(bench):
-    (path := bench.folder / "a.spk").write_bytes(_compressed(bench.ply))
-    return path
-
-
 @row("adaptive: decompress, command", _SIZES, floors={PLUSH: 2.0, LARGE: 2.0})
 def decompress_command(bench):
-    spk, ply = _spk(bench), bench.folder / "a.ply"
-    return Race(bench.cli("decompress", spk, ply, output=ply), spz_decoders(bench, ply), input=spk)
+    spk, ply = bench.compressed(), bench.folder / "a.ply"
+    return Race(bench.cli("decompress", spk, ply, output=ply), bench.spz_decoders(ply), input=spk)
 
 
 @row("adaptive: read, call", _SIZES, floors={PLUSH: 2.0, LARGE: 2.0})
 def read_call(bench):
-    spk, peer = _spk(bench), bench.peer_read("read_spz", bench.converted("a.spz"))
+    spk, peer = bench.compressed(), bench.peer_read("read_spz", bench.converted("a.spz"))
     return Race(lambda: splatpack.read(spk), {"gsply from SPZ": peer})
 
 
@@ -87,4 +74,5 @@ def plant(bench):
 @row("adaptive size: what the default costs against plush's photos", (), ceilings={PLUSH: 0.2})
 def photos(bench):
     cameras, folder = shared(TEST_CAMERAS), shared("scenes/plush/photos")
-    return Figure(splatpack.compare(bench.ply, _spk(bench), cameras, photos=folder).photos.cost, "dB")
+    splatpack.compress(bench.ply, spk := bench.folder / "a.spk")
+    return Figure(splatpack.compare(bench.ply, spk, cameras, photos=folder).photos.cost, "dB")

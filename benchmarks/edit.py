@@ -77,6 +77,16 @@ def recentre(bench):
     return _race(bench, ["--recentre"])
 
 
+@row("edit: stand upright")
+def upright(bench):
+    return _race(bench, ["--upright"])
+
+
+@row("edit: clean")
+def clean(bench):
+    return _race(bench, ["--clean"])
+
+
 @row("edit: remove floaters")
 def floaters(bench):
     """splat-transform's filter needs a GPU."""
@@ -98,7 +108,8 @@ def _declare_decimation(keep, least):
             f"splat-transform {flag}": bench.splat_transform(bench.ply, flag, keep, theirs, output=theirs)
             for flag in ("--decimate", "--decimate-adaptive")
         }
-        return Race(bench.cli("decimate", bench.ply, ours, "--keep", keep, output=ours), peers)
+        command = bench.cli("decimate", bench.ply, ours, "--keep", keep, output=ours)
+        return Race(command, peers, input=bench.ply)
 
     for name, cameras in ("", None), (" with cameras", CAMERAS):
 

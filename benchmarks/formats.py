@@ -129,8 +129,8 @@ def _convert(start, end, bench):
 def _command(start, end, bench):
     source, ours = _scene_in(bench, start), bench.folder / f"ours{end.ending}"
     peers = _converters(bench, _ONCE, source, start, end)
-    # splat-transform writes neither .splat nor .ksplat, and on the large scene it is the slowest writer.
-    if end is _PLY or (end.gsply_write and bench.size != LARGE):
+    # splat-transform writes neither .splat nor .ksplat, and on a large scene it is the slowest writer.
+    if end is _PLY or (end.gsply_write and bench.size in (SMALL, PLUSH)):
         theirs = bench.folder / f"node{end.ending}"
         flags = end.flags if end.forge == "spz" else ()
         peers["splat-transform"] = bench.splat_transform(*flags, source, theirs, output=theirs)

@@ -23,8 +23,8 @@ from typing import Any
 
 import splatpack
 
-SMALL, SHORT, PLUSH, LARGE, HUGE = "10k", "200k", "plush", "3M", "30M"
-"""Sizes. `SHORT` is all that `--short` runs, and `HUGE` runs only when asked for."""
+SMALL, SHORT, PLUSH, LARGE, HUGE, CAMPSITE = "10k", "200k", "plush", "3M", "30M", "campsite"
+"""Sizes. `SHORT` is all that `--short` runs, `HUGE` runs only when asked for, `CAMPSITE` in the matrix."""
 COUNTS = {SMALL: 10_000, SHORT: 200_000, LARGE: 3_000_000, HUGE: 30_000_000}
 
 SHARED = Path(os.environ.get("SPLATPACK_SHARED", Path(__file__).resolve().parents[2] / "shared"))
@@ -32,6 +32,13 @@ PEERS = Path(os.environ.get("PEERS", Path(tempfile.gettempdir()) / "peers"))
 DATA = Path(os.environ.get("SPLATPACK_BENCH_DATA", Path(tempfile.gettempdir()) / "splatpack-benchmarks"))
 """Where the scenes are kept between runs, and where outputs go during one."""
 CAPTURE = "scenes/plush/scene.ply"
+
+_GSPLY_FROM_SPZ = "import sys, gsply; gsply.plywrite(sys.argv[2], gsply.read_spz(sys.argv[1]))"
+_GAUSSFORGE_FROM_SPZ = """
+import sys, gaussforge
+result = gaussforge.GaussForge().convert(open(sys.argv[1], "rb").read(), "spz", "ply")
+open(sys.argv[2], "wb").write(result["data"])
+"""
 
 
 class Skip(Exception):
@@ -70,7 +77,7 @@ class Race:
     """What the throughput counts; by default the scene's splats."""
     unit: str = "splats"
     input: Path | None = None
-    """Given for a command with an output, the time of merely moving the bytes is measured too."""
+    """Given for a command, the time of merely moving the bytes is measured too."""
     facts: Callable[[], Mapping[str, Any]] | None = None
     """Called after the timings, for what else belongs beside them, such as a PSNR."""
 
@@ -130,7 +137,7 @@ class Bench:
 
     @property
     def ply(self) -> Path:
-        """Tiles of a real capture where the shared data is present, and else the demo scene."""
+        """A capture by name. A count is tiles of plush where that is present, and else the demo scene."""
         return scene_file(self.size)
 
     @property
@@ -145,6 +152,12 @@ class Bench:
         """The scene in another format, written by splatpack into `folder`."""
         splatpack.convert(self.ply, self.folder / name, **options)
         return self.folder / name
+
+    def compressed(self) -> Path:
+        """The scene's default `.spk`, to time decoders on. It is kept between runs, being slow to make."""
+        if not (path := DATA / f"{self.size}.spk").exists():
+            splatpack.compress(self.ply, path)
+        return path
 
     def shared(self, name: str) -> Path:
         return shared(name)
@@ -165,8 +178,17 @@ class Bench:
 
     def peer_read(self, function: str, path: Path) -> Command:
         """The best time of `gsply.FUNCTION(path)`, taken inside its own process."""
-        timing = f"min(timeit.repeat(lambda: gsply.{function}(sys.argv[1]), number=1))"
+        timing = f"min(timeit.repeat(lambda: gsply.{function}(sys.argv[1]), number=1, repeat=4))"
         return self.peer_python(f"import sys, timeit, gsply; print({timing})", path, self_timed=True)
+
+    def spz_decoders(self, ply: Path) -> dict[str, Command]:
+        """The peers, each taking the scene from SPZ to `ply`."""
+        spz = self.converted("a.spz")
+        return {
+            "gsply from SPZ": self.peer_python(_GSPLY_FROM_SPZ, spz, ply, output=ply),
+            "GaussForge from SPZ": self.peer_python(_GAUSSFORGE_FROM_SPZ, spz, ply, output=ply),
+            "splat-transform from SPZ": self.splat_transform(spz, ply, output=ply),
+        }
 
 
 def shared(name: str) -> Path:
@@ -187,6 +209,8 @@ def survey(name: str) -> Path:
 def scene_file(size: str) -> Path:
     if size == PLUSH:
         return shared(CAPTURE)
+    if size == CAMPSITE:
+        return survey(size)
     tiler = SHARED / "tools/tile_scene.py"
     tiled = tiler.exists() and (SHARED / CAPTURE).exists()
     path = DATA / f"{'tiled' if tiled else 'demo'}-{size}.ply"

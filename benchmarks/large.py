@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 import splatpack
 from benchmarks._quality import TEST_CAMERAS
-from benchmarks._timing import best_timing
+from benchmarks._timing import Budget, best_timing
 from benchmarks.harness import DATA, HUGE, LARGE, PLUSH, Bench, Figure, row
 from splatpack.engine.job import Job
 from splatpack.engine.partition import partition
@@ -36,7 +36,7 @@ def _scaling(bench, command_for):
     base = Bench(LARGE, bench.folder)
     with tempfile.TemporaryDirectory() as logs:
         small, large = (
-            best_timing(command_for(b, bench.folder / "out"), Path(logs), 0) for b in (base, bench)
+            best_timing(command_for(b, bench.folder / "out"), Path(logs), Budget(0)) for b in (base, bench)
         )
     facts = {"seconds": large.seconds, "at 3M": small.seconds, "memory at 3M": format_size(small.memory or 0)}
     facts |= {"output": format_size(large.output_size)} if large.output_size else {}

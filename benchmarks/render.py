@@ -68,7 +68,7 @@ def similarity(bench):
 @row("render: picture, command", (SMALL, PLUSH, LARGE))
 def picture(bench):
     output = bench.folder / "a.png"
-    return Race(bench.cli("render", bench.ply, output, output=output))
+    return Race(bench.cli("render", bench.ply, output, output=output), input=bench.ply)
 
 
 @row("render: choosing the opening view", (SMALL, PLUSH, LARGE))
@@ -89,9 +89,9 @@ def first_picture(bench):
 
 @row("render: compare, command", (), floors={PLUSH: 2.0})
 def compare(bench):
-    scenes, cameras = (bench.ply, bench.ply), bench.shared(TEST_CAMERAS)
+    scenes, cameras = (bench.ply, bench.ply), bench.shared(f"scenes/{bench.size}/test-cameras.json")
     judge = Command([sys.executable, bench.shared("tools/judge.py"), *scenes, cameras])
-    return Race(bench.cli("compare", *scenes, "--cameras", cameras), {"judge.py": judge})
+    return Race(bench.cli("compare", *scenes, "--cameras", cameras), {"judge.py": judge}, input=bench.ply)
 
 
 @row("render: compare without cameras, command", (PLUSH, LARGE))

@@ -26,7 +26,9 @@ def _palette(path):
 @row("PLY to SOG with SH: command", _SIZES, ceilings={PLUSH: 10, LARGE: 60})
 def with_sh_command(bench):
     ours = bench.folder / "ours.sog"
-    return Race(bench.cli("convert", bench.ply, ours, output=ours), facts=partial(_palette, ours))
+    return Race(
+        bench.cli("convert", bench.ply, ours, output=ours), input=bench.ply, facts=partial(_palette, ours)
+    )
 
 
 @row("write SOG with SH", _SIZES, ceilings={PLUSH: 10, LARGE: 60})

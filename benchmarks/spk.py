@@ -7,12 +7,6 @@ from benchmarks._quality import TEST_CAMERAS, judged_psnr
 from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Call, Command, Figure, Race, row
 
 _SIZES = (SMALL, PLUSH, LARGE)
-_GSPLY = "import sys, gsply; gsply.plywrite(sys.argv[2], gsply.read_spz(sys.argv[1]))"
-_GAUSSFORGE = """
-import sys, gaussforge
-result = gaussforge.GaussForge().convert(open(sys.argv[1], "rb").read(), "spz", "ply")
-open(sys.argv[2], "wb").write(result["data"])
-"""
 
 
 def _zstd(source, target, level):
@@ -58,20 +52,15 @@ def chunked_command(bench):
     return Race(compress, {"splat-transform to SPZ": peer}, input=bench.ply)
 
 
-def spz_decoders(bench, ply):
-    """The peers, each taking the scene from SPZ to `ply`."""
-    spz = bench.converted("a.spz")
-    return {
-        "gsply from SPZ": bench.peer_python(_GSPLY, spz, ply, output=ply),
-        "GaussForge from SPZ": bench.peer_python(_GAUSSFORGE, spz, ply, output=ply),
-        "splat-transform from SPZ": bench.splat_transform(spz, ply, output=ply),
-    }
-
-
 @row("spk chunked: decompress, command", _SIZES, floors={LARGE: 2.0})
 def decompress_command(bench):
     spk, ply = bench.converted("a.spk", preset="chunked"), bench.folder / "a.ply"
-    return Race(bench.cli("decompress", spk, ply, output=ply), spz_decoders(bench, ply), input=spk)
+    return Race(bench.cli("decompress", spk, ply, output=ply), bench.spz_decoders(ply), input=spk)
+
+
+@row("spk: verify, command", _SIZES)
+def verify_command(bench):
+    return Race(bench.cli("verify", spk := bench.converted("a.spk")), input=spk)
 
 
 @row("spk chunked: size", (), ceilings={PLUSH: 3.9})

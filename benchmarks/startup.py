@@ -1,11 +1,8 @@
-"""How long the command takes when it has next to nothing to do, and on its first run."""
+"""How long the commands take that have little to do."""
 
-import os
-import subprocess
 import sys
-import time
 
-from benchmarks.harness import LARGE, SHORT, SMALL, Command, Figure, Race, row
+from benchmarks.harness import LARGE, PLUSH, SHORT, SMALL, Command, Race, row
 
 _NUMPY = {"importing NumPy": Command([sys.executable, "-c", "import numpy"])}
 
@@ -25,26 +22,12 @@ def info(bench):
     return Race(bench.cli("info", bench.ply), _NUMPY, items=0)
 
 
-def _first_run(bench, *options):
-    """The seconds that an empty cache of compiled code adds to a compression."""
-    command = [*map(str, bench.cli("compress", bench.ply, bench.folder / "a.spk", "-f", *options).arguments)]
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(bench.folder / "cache")}
-
-    def run():
-        started = time.perf_counter()
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-        return time.perf_counter() - started, "Compiling" in done.stderr
-
-    (cold, announced), (warm, again) = run(), run()
-    facts = {"first run, s": cold, "second, s": warm, "announced": announced, "cached": not again}
-    return Figure(cold - warm, "s", facts)
+@row("info --stats: command", (SMALL, PLUSH, LARGE))
+def statistics(bench):
+    return Race(bench.cli("info", bench.ply, "--stats"), input=bench.ply)
 
 
-@row("start: compiling for the first compress", sizes=(), ceilings={SMALL: 20})
-def first_adaptive(bench):
-    return _first_run(bench)
-
-
-@row("start: compiling for the first compress --preset chunked", sizes=(), ceilings={SMALL: 20})
-def first_chunked(bench):
-    return _first_run(bench, "--preset", "chunked")
+@row("bench: one codec in four views, command", (SMALL, PLUSH))
+def sweep(bench):
+    out = bench.folder / "results"
+    return Race(bench.cli("bench", bench.ply, "--out", out, "--only", "splat", "--views", 4, output=out))

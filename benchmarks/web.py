@@ -7,7 +7,7 @@ from functools import partial
 import splatpack
 from benchmarks import _browser
 from benchmarks._browser import BROWSER, PACKAGE, ZSTD
-from benchmarks.harness import DATA, LARGE, PLUSH, SMALL, Command, Race, Skip, row, shared, survey
+from benchmarks.harness import CAMPSITE, LARGE, PLUSH, SMALL, Bench, Command, Race, Skip, row, shared
 
 _DECODE = """
 import { readFileSync } from "node:fs";
@@ -33,16 +33,12 @@ def _in_chromium(job, path):
     return Command([sys.executable, _browser.__file__, job, path], self_timed=True)
 
 
-def _compressed(bench, preset="adaptive"):
-    splatpack.compress(bench.ply, bench.folder / "scene.spk", preset=preset)
-    return bench.folder / "scene.spk"
+def _chunked(bench):
+    return bench.converted("scene.spk", preset="chunked")
 
 
 def _campsite(bench):
-    """The default `.spk` of a large real capture. It is kept between runs."""
-    if not (path := DATA / "campsite.spk").exists():
-        splatpack.compress(survey("campsite"), path)
-    return path
+    return Bench(CAMPSITE, bench.folder).compressed()
 
 
 def _decoding(contender, scene, bench):
@@ -51,13 +47,15 @@ def _decoding(contender, scene, bench):
 
 
 for place, contender in {"Node.js": _in_node, "Chromium": partial(_in_chromium, "decode")}.items():
-    row(f"web: decode in {place}, one thread", (SMALL, PLUSH))(partial(_decoding, contender, _compressed))
+    row(f"web: decode in {place}, one thread", (SMALL, PLUSH))(
+        partial(_decoding, contender, Bench.compressed)
+    )
     row(f"web: decode campsite in {place}, one thread", (LARGE,))(partial(_decoding, contender, _campsite))
 
 
 @row("web: decode the chunked preset in Node.js, one thread", sizes=(SMALL, PLUSH))
 def decode_chunked(bench):
-    return _decoding(_in_node, partial(_compressed, preset="chunked"), bench)
+    return _decoding(_in_node, _chunked, bench)
 
 
 @row("web: fetch and decode campsite at 100 Mbit/s", sizes=(LARGE,), floors={LARGE: 1 / 0.7})
