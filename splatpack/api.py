@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError
-from splatpack.formats.registry import PLY, SPK, open_source
+from splatpack.formats.reading import open_source
+from splatpack.formats.registry import PLY, SPK
 from splatpack.jobs.arguments import cameras_in, loaded_cameras, stream_format
 from splatpack.jobs.convert import convert_input, default_output
 from splatpack.jobs.options import TRAINING_CAMERAS, Force, RefineSteps, parse_count, public

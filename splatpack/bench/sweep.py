@@ -29,7 +29,7 @@ from splatpack.bench.run.cache import file_hash, fingerprint, trial_key
 from splatpack.bench.run.measuring import Conditions, measure
 from splatpack.bench.run.scoring import Scorer
 from splatpack.errors import OptionError
-from splatpack.formats.registry import open_source
+from splatpack.formats.reading import open_source
 from splatpack.jobs.compare import GENERATED_VIEWS
 from splatpack.jobs.comparison import PhotoScore
 from splatpack.jobs.options import Shared, public

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
+from splatpack.formats.bombs import check_unpacked
 from splatpack.formats.documents import archive_errors, indexed_files, open_archive
 from splatpack.runtime import deflate
 from splatpack.runtime.inputs import DerivedFile, InputFile, inner_path
@@ -14,14 +15,6 @@ from splatpack.runtime.locations import file_name
 
 if TYPE_CHECKING:
     import zipfile
-
-FREE_BYTES = 1 << 27
-MAX_RATIO = 200
-"""Past `FREE_BYTES` unpacked, over this many times the packed size is a bomb. Real PLYs stay under 10."""
-
-FREE_SPLATS = 1 << 20
-MAX_SPLATS_PER_BYTE = 16
-"""Past `FREE_SPLATS`. A format's own guard sees only the unpacked size, so the two ratios could multiply."""
 
 _PIECE = 1 << 20
 _ZSTD_PIECE = 1 << 11
@@ -61,7 +54,7 @@ def unpacked_stream(file: InputFile) -> InputFile | None:
     def fill(copy: IO[bytes]) -> None:
         packed = file.stream()
         for piece in pieces(file, packed):
-            _refuse_bomb(file, copy.tell() + len(piece), min(packed.tell(), packed_size(file)))
+            check_unpacked(file.error, copy.tell() + len(piece), min(packed.tell(), packed_size(file)))
             copy.write(piece)
 
     return DerivedFile(file, file.name, fill)
@@ -92,17 +85,6 @@ def _zstd_pieces(file: InputFile, packed: IO[bytes]) -> Iterator[bytes]:
         raise file.error(f"has damaged compressed data ({error})") from None
     if frame:
         raise file.error("cut short in its compressed data")
-
-
-def _refuse_bomb(file: InputFile, unpacked: int, packed: int) -> None:
-    if unpacked > max(FREE_BYTES, MAX_RATIO * packed):
-        raise file.error(f"unpacks to over {MAX_RATIO} times its size: a decompression bomb, not a scene")
-
-
-def check_count(file: InputFile, count: int) -> None:
-    """Refuse a packed scene with far more splats than its bytes account for."""
-    if isinstance(file, DerivedFile) and count > max(FREE_SPLATS, MAX_SPLATS_PER_BYTE * packed_size(file)):
-        raise file.error(f"promises {count:,} splats in {packed_size(file):,} bytes: a decompression bomb")
 
 
 class Archive:
@@ -142,7 +124,7 @@ class Archive:
     def open(self, path: str, owns_outer: bool = True) -> InputFile:
         """With `owns_outer`, closing the member closes the archive's file."""
         total = sum(member.file_size for member in self.members.values())
-        _refuse_bomb(self.file, total, packed_size(self.file))
+        check_unpacked(self.file.error, total, packed_size(self.file))
         return _Member(self, path, owns_outer)
 
     def pieces(self, path: str) -> Iterator[bytes]:

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from splatpack.errors import OptionError, SplatpackError
-from splatpack.formats.archives import FREE_BYTES
 from splatpack.formats.base import FileSource
+from splatpack.formats.bombs import check_unpacked
 from splatpack.formats.documents import open_archive
 from splatpack.runtime.inputs import InputFile
 from splatpack.scene import SH_C0, Splats
@@ -109,8 +109,7 @@ def _load(file: InputFile) -> Any:
     if torch.__version__ < "2.6":  # PyTorch's version compares as a version. See CVE-2025-32434.
         raise OptionError(f"{file.name}: PyTorch before 2.6 can run a checkpoint's code; upgrade it")
     with open_archive(file) as archive:
-        if sum(member.file_size for member in archive.infolist()) > max(FREE_BYTES, 16 * file.size):
-            raise file.error("unpacks to over 16 times its size, which no real checkpoint does")
+        check_unpacked(file.error, sum(member.file_size for member in archive.infolist()), file.size, 16)
     try:
         allowed = torch.serialization.safe_globals([(_Ignored, name) for name in _NUMPY_GLOBALS])
         with allowed, warnings.catch_warnings(action="ignore"):

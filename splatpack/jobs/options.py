@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal, ParamSpec, TypedDict, TypeVar
 
 from splatpack.edit.settings import Edits
 from splatpack.errors import OptionError, UnknownOptionError
-from splatpack.formats.registry import RENDER_MODES, Format, all_formats, get_format, split_ending
+from splatpack.formats.reading import RENDER_MODES
+from splatpack.formats.registry import Format, all_formats, get_format, split_ending
 from splatpack.runtime.locations import file_name
 from splatpack.runtime.options import Option, nearest
 from splatpack.runtime.progress import Event, watched

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from splatpack.edit.settings import Edits
 from splatpack.errors import FormatError, LimitError, OptionError
 from splatpack.formats.documents import indexed_files
-from splatpack.formats.registry import FOLDER_INDEXES, files_of, format_of, input_file_of, open_source
+from splatpack.formats.reading import files_of, format_of, input_file_of, open_source
+from splatpack.formats.registry import FOLDER_INDEXES
 from splatpack.jobs.trainers import find_scene
 from splatpack.runtime.inputs import DerivedFile
 from splatpack.runtime.locations import Location, file_name, is_url, location_name, location_path

@@ -10,15 +10,8 @@ from pathlib import Path
 
 from splatpack.errors import FormatError, SplatpackError
 from splatpack.formats.documents import indexed_files
-from splatpack.formats.registry import (
-    FOLDER_INDEXES,
-    SEED_CLOUDS,
-    SPK,
-    files_of,
-    open_source,
-    recognise,
-    scene_format,
-)
+from splatpack.formats.reading import files_of, open_source, recognise
+from splatpack.formats.registry import FOLDER_INDEXES, SEED_CLOUDS, SPK, scene_format
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.locations import beside, identity
 from splatpack.runtime.progress import note

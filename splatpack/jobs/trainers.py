@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 from splatpack.errors import FormatError, SplatpackError
+from splatpack.formats.reading import folder_index, open_source
 from splatpack.formats.recognise import LCC_ENDINGS
-from splatpack.formats.registry import PLY, SEED_CLOUDS, folder_index, open_source, scene_format
+from splatpack.formats.registry import PLY, SEED_CLOUDS, scene_format
 
 RUN_FILES = frozenset(
     {"cameras.json", "cfg_args", "exposure.json", "input.ply"}  # The reference trainer's viewer needs these.

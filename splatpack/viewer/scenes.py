@@ -11,7 +11,7 @@ from typing import Any
 
 from splatpack.codec.compose import Codec
 from splatpack.errors import FormatError
-from splatpack.formats.registry import files_of, input_file_of
+from splatpack.formats.reading import files_of, input_file_of
 from splatpack.formats.spk.reader import SpkSource
 from splatpack.jobs.convert import convert_input
 from splatpack.jobs.scenes import Input, Scene, as_sources

@@ -4,13 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from splatpack import write
 from splatpack.bench import bd_rate
 from splatpack.bench.plan.config import PEERS_FILE, read_config
 from splatpack.bench.plan.scenes import find_scenes
 from splatpack.bench.plan.trials import built_in_trials, choose, for_degree, next_quality
 from splatpack.errors import FormatError, OptionError
-from splatpack.formats.registry import all_formats, write_source
-from splatpack.source import MemorySource
+from splatpack.formats.registry import all_formats
 from tests.support import random_splats
 
 CONFIG = """
@@ -104,7 +104,7 @@ def test_scenes_of_one_name_are_told_apart_by_their_folders(tmp_path):
         tmp_path / name for name in ("a/out/point_cloud.ply", "b/out/point_cloud.ply", "c.compressed.ply")
     ]
     for path in paths:
-        write_source(path, MemorySource(random_splats(2)), "ply")
+        write(path, random_splats(2), "ply")
     assert [scene.name for scene in find_scenes(paths)] == ["a", "b", "c"]
 
 

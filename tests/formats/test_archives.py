@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 import splatpack
-from splatpack.formats import archives, registry
+from splatpack.formats import registry
 from splatpack.formats.registry import Format
 from tests.support import contents, files_in, random_splats, run_cli, same_splats
 
@@ -123,7 +123,7 @@ def test_a_cut_anywhere_is_refused_even_where_the_format_has_no_count(tmp_path, 
 
 @pytest.mark.parametrize("packing", PACKERS)
 def test_a_bomb_is_refused(tmp_path, monkeypatch, packing):
-    monkeypatch.setattr(archives, "FREE_BYTES", 1 << 20)
+    monkeypatch.setattr("splatpack.formats.bombs.FREE_BYTES", 1 << 20)
     (tmp_path / f"a.splat{packing}").write_bytes(PACKERS[packing]("a.splat", bytes(1 << 22)))
     with pytest.raises(splatpack.FormatError, match="bomb"):
         splatpack.read(f"a.splat{packing}")

@@ -107,5 +107,5 @@ def test_a_header_that_promises_too_much_is_refused():
 
 
 def test_a_zip_bomb_is_refused():
-    with pytest.raises(FormatError, match="no real scene"):
+    with pytest.raises(FormatError, match="bomb"):
         splatpack.read(saved({"means": np.zeros((12_000_000, 3), np.float32)}, np.savez_compressed))

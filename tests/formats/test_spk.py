@@ -12,12 +12,12 @@ from splatpack.cli.main import run
 from splatpack.codec import Codec
 from splatpack.codec.columns import varint
 from splatpack.errors import FormatError, OptionError
-from splatpack.formats.registry import open_source, write_source
+from splatpack.formats.reading import open_source
 from splatpack.formats.spk import layout
 from splatpack.formats.spk.writer import block_overhead, spk_size, write_spk
 from splatpack.runtime.resources import resources
 from splatpack.scene import Metadata
-from splatpack.source import Header, MemorySource
+from splatpack.source import Header
 from tests.support import random_splats, same_splats
 
 PRESETS = ["lossless", "half", "chunked"]
@@ -33,9 +33,7 @@ class Counting(io.BytesIO):
 
 def encode(scene, preset="lossless", sh=None, **changes):
     file = io.BytesIO()
-    report = write_source(
-        file, MemorySource(scene), "spk", codec=Codec.preset(preset).replace(**changes), sh=sh
-    )
+    report = splatpack.write(file, scene, "spk", codec=Codec.preset(preset).replace(**changes), sh=sh)
     assert report.size == len(file.getvalue())
     return file.getvalue(), report
 

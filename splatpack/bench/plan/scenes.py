@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from splatpack.api import write
 from splatpack.edit.sources import MappedSource
 from splatpack.errors import FormatError, OptionError
-from splatpack.formats.registry import PLY, folder_index, split_ending, write_source
+from splatpack.formats.reading import folder_index
+from splatpack.formats.registry import PLY, split_ending
 from splatpack.jobs.excerpt import picked_evenly
 from splatpack.jobs.photos import Photo, colmap_poses, load_dataset, match_photos
 from splatpack.jobs.poses import placed_cameras
@@ -60,12 +62,12 @@ class BenchScene:
         taken = self.read_options.keys() & {"format"}
         with as_source(self.scene, taken=taken, **self.read_options) as source:
             if any(name in source.header.extras for name in without):
-                write_source(spare, MappedSource(source, stripped))
+                write(spare, MappedSource(source, stripped))
                 return spare
             path = _local_file(self.scene)
             plain = source.header.format == "ply" and source.header.details.get("encoding") != "ascii"
             if not (plain and not taken and path and path.suffix == ".ply"):
-                write_source(spare, source)
+                write(spare, source)
                 return spare
         # A trainer's cameras.json lists the test cameras too, and an encoder might look beside its input.
         return Path(shutil.copyfile(path, spare)) if self.cameras and find_cameras(path) else path

@@ -21,7 +21,8 @@ from splatpack.bench.run.scoring import Scorer
 from splatpack.codec.orders import ORDERS
 from splatpack.codec.registry import added_stages
 from splatpack.errors import SplatpackError
-from splatpack.formats.registry import all_formats, open_source
+from splatpack.formats.reading import open_source
+from splatpack.formats.registry import all_formats
 from splatpack.runtime.resources import current, thread_count
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from splatpack.bench.output.rows import Row
 from splatpack.bench.plan.scenes import BenchScene
 from splatpack.errors import OptionError
-from splatpack.formats.registry import open_source
+from splatpack.formats.reading import open_source
 from splatpack.jobs.compare import LEAST_COVERAGE, judging_views
 from splatpack.jobs.comparison import PhotoScore, Score
 from splatpack.jobs.excerpt import held_if_small

@@ -14,6 +14,7 @@ from splatpack.edit.attributes import set_sh_degree
 from splatpack.edit.transforms import moved
 from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource
+from splatpack.formats.bombs import check_splats
 from splatpack.formats.documents import Document
 from splatpack.formats.gltf.container import Container
 from splatpack.formats.gltf.primitive import (
@@ -34,22 +35,12 @@ from splatpack.source import Fill, FillSource, Header, Source, copy_splats
 __all__ = ["open_source", "write"]
 
 MAX_PLACEMENTS = 1 << 16
-_FREE_SPLATS = 1 << 20
-_SPLATS_PER_BYTE = 16
-"""Past `_FREE_SPLATS`, a file that repeats its data more than this is a bomb."""
-
 _INSTANCING = "EXT_mesh_gpu_instancing"
 _UNREADABLE = ("KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression")
 
 
 def open_source(file: InputFile) -> Source:
     return GltfSource(file)
-
-
-def check_repeats(file: InputFile, count: int, size: int) -> None:
-    """Refuse a scene that makes its `count` splats by placing the same few bytes over and over."""
-    if count > max(_FREE_SPLATS, _SPLATS_PER_BYTE * size):
-        raise file.error(f"makes {count:,} splats of {size:,} bytes, which no real scene does")
 
 
 class GltfSource(FileSource, FillSource):
@@ -108,7 +99,7 @@ class GltfSource(FileSource, FillSource):
     def _check_totals(self, decoded: int) -> None:
         if len(self._placed) > MAX_PLACEMENTS:
             raise self.file.error(f"places more than {MAX_PLACEMENTS:,} splat primitives")
-        check_repeats(self.file, decoded, self._container.size)
+        check_splats(self.file.error, decoded, self._container.size)
 
     def _meshes(self, mesh_count: int) -> Iterator[tuple[Document, int, np.ndarray]]:
         """The node, number and world matrix of each mesh. Without nodes, every mesh counts once."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from splatpack.codec.stage import SECTIONS
 from splatpack.formats.base import WriteReport
+from splatpack.formats.bombs import check_unpacked
 from splatpack.formats.columns import RGB, attribute_columns, storable_name
 from splatpack.formats.documents import new_member, open_archive
 from splatpack.formats.npz.arrays import StoredArray
@@ -43,8 +44,6 @@ _ALIASES = {
     "colors": ("colors", "shs", "rgb_colors"),
 }
 _ROLES = {alias: role for role, aliases in _ALIASES.items() for alias in aliases}
-_FREE_BYTES, _LARGEST_RATIO = 1 << 27, 200
-"""Past that size, an archive this well compressed is a bomb."""
 
 
 def open_source(file: InputFile, *, activated: str | bool | None = None) -> Source:
@@ -65,8 +64,7 @@ class NpzSource(TableSource):
         ]
         if len(members) > MAX_ARRAYS:
             raise file.error(f"holds more than {MAX_ARRAYS} arrays")
-        if sum(member.file_size for member in members) > max(_FREE_BYTES, _LARGEST_RATIO * file.size):
-            raise file.error(f"unpacks to over {_LARGEST_RATIO} times its size, which no real scene does")
+        check_unpacked(file.error, sum(member.file_size for member in members), file.size)
         arrays = {member.filename[:-4]: StoredArray(file, archive, member) for member in members}
         comments = _comment_lines(file, arrays.pop(_COMMENTS, None))
         centres = [array for name, array in arrays.items() if _role(name) == "positions" or name == "x"]

@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from splatpack.formats.bombs import is_bomb
 from splatpack.formats.spz import layout as spz
 from splatpack.runtime import deflate
 from splatpack.runtime.inputs import InputFile
@@ -79,7 +80,7 @@ class SpzContainer:
             raise file.error("has an impossible splat count, SH degree or position format in its header")
         self.widths = spz.stream_widths(self.version, self.sh_degree)
         self._raw_bytes = self.count * sum(self.widths.values())
-        if spz.is_bomb(self._raw_bytes, length):
+        if is_bomb(self._raw_bytes, length):
             raise file.error(
                 f"promises {self.count:,} splats in {length:,} bytes: cut short, or a decompression bomb"
             )

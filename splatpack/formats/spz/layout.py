@@ -26,8 +26,6 @@ COLOUR_RANGE = (-0.5 / 0.15, 0.5 / 0.15)
 """The `sh_dc` of the bytes 0 and 255: wider than black to white."""
 
 MAX_COUNT = 2**31 - 1
-MAX_RATIO, RATIO_FREE_BYTES = 200, 1 << 27
-"""Past 128 MiB unpacked, a file must be 1/200 of that size. Real scenes reach about 1/30."""
 
 
 def stream_widths(version: int, sh_degree: int) -> dict[str, int]:
@@ -35,7 +33,3 @@ def stream_widths(version: int, sh_degree: int) -> dict[str, int]:
     widths = {"positions": 9 if version > 1 else 6, "opacity": 1, "colour": 3, "scales": 3}
     widths["rotations"] = 4 if version > 2 else 3
     return {**widths, "sh": 3 * SH_COEFFICIENTS[sh_degree]} if sh_degree else widths
-
-
-def is_bomb(raw_bytes: int, file_bytes: int) -> bool:
-    return raw_bytes > max(RATIO_FREE_BYTES, MAX_RATIO * file_bytes)

@@ -12,6 +12,7 @@ import numpy as np
 from splatpack.edit.transforms import moved
 from splatpack.errors import LimitError, OptionError
 from splatpack.formats.base import WriteReport
+from splatpack.formats.bombs import is_bomb
 from splatpack.formats.losses import Losses
 from splatpack.formats.records import RecordLayout, collect
 from splatpack.formats.spz import layout as spz
@@ -152,7 +153,7 @@ def write_streams(
             file, spz.HEADER.pack(*fields, 0), extension, widths, parts, effort or (9 if tight else None)
         )
     size = file.tell() - start
-    if spz.is_bomb(count * sum(widths.values()), size):
+    if is_bomb(count * sum(widths.values()), size):
         raise LimitError(f"{name}: its splats are so alike that readers would take the SPZ for a bomb")
     notes = [_VERSION_4_NOTE] if version == 4 else [_TAG_NOTE] if axes else []
     return WriteReport(count, {**sections, "other": size - sum(sections.values())}, notes)

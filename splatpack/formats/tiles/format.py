@@ -20,8 +20,9 @@ from splatpack.edit.attributes import set_sh_degree
 from splatpack.edit.transforms import moved
 from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource, WriteReport
+from splatpack.formats.bombs import check_splats
 from splatpack.formats.documents import MAX_JSON_BYTES, Document
-from splatpack.formats.gltf.format import GltfSource, check_repeats
+from splatpack.formats.gltf.format import GltfSource
 from splatpack.formats.gltf.primitive import FAR
 from splatpack.formats.tiles.globe import MAP_AXES, TILE_AXES, Place
 from splatpack.kernels.affine import AffineTransform
@@ -140,7 +141,7 @@ class TilesSource(FileSource):
                 with self._open(name) as content:
                     self._headers[name] = content.header
             count += self._headers[name].count
-        check_repeats(file, count, sum(file.family.values()) - file.size)
+        check_splats(file.error, count, sum(file.family.values()) - file.size)
 
         headers = list(self._headers.values())
         worlds = [matrix @ _from_content(self._headers[name]) for name, matrix in chosen]

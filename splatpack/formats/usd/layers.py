@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import IO
 
-from splatpack.formats.archives import FREE_BYTES, MAX_RATIO
+from splatpack.formats.bombs import check_unpacked
 from splatpack.formats.documents import archive_errors, open_archive
 from splatpack.runtime.inputs import InputFile, inner_path
 
@@ -32,8 +32,7 @@ class LayerFolder:
             members = [m for m in archive.infolist() if m.filename.lower().endswith(LAYER_ENDINGS)]
             if not members:
                 raise file.error("is a ZIP archive with no USD layer in it")
-            if sum(member.file_size for member in members) > max(FREE_BYTES, MAX_RATIO * file.size):
-                raise file.error(f"unpacks to over {MAX_RATIO} times its size, which no real scene does")
+            check_unpacked(file.error, sum(member.file_size for member in members), file.size)
             self.root = self._checked(members[0].filename)
             for member in members:
                 with archive.open(member) as stream:

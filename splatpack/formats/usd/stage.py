@@ -19,7 +19,7 @@ from splatpack.edit.attributes import set_sh_degree
 from splatpack.edit.sources import ChainedSource
 from splatpack.edit.transforms import moved
 from splatpack.errors import FormatError, SplatpackError
-from splatpack.formats.archives import FREE_SPLATS, MAX_SPLATS_PER_BYTE
+from splatpack.formats.bombs import check_splats
 from splatpack.formats.npz.format import write as write_npz
 from splatpack.formats.ply.header import parse_comments
 from splatpack.formats.usd.layers import LAYER_ENDINGS, ROOT
@@ -65,8 +65,8 @@ def read_stage(folder: str, root: str, scene: str, axes: str | None) -> dict[str
         matrix[:3, 3] -= origin
         if np.linalg.det(matrix[:3, :3]):  # A scale of zero hides a prim.
             fields.append(field := _Field(prim, matrix, meta, notes))
-            if (total := total + field.header.count) > max(FREE_SPLATS, MAX_SPLATS_PER_BYTE * size):
-                raise FormatError(f"makes {total:,} splats of {size:,} bytes, which no real scene does")
+            total += field.header.count
+            check_splats(FormatError, total, size)
     if not fields:
         raise FormatError("has no visible splats")
     degree = max(field.header.sh_degree for field in fields)
