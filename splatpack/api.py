@@ -17,11 +17,12 @@ from splatpack.formats.reading import open_source
 from splatpack.formats.registry import PLY, SPK
 from splatpack.jobs.arguments import cameras_in, loaded_cameras, stream_format
 from splatpack.jobs.convert import convert_input, default_output
-from splatpack.jobs.options import TRAINING_CAMERAS, Force, RefineSteps, parse_count, public
+from splatpack.jobs.options import TRAINING_CAMERAS, Force, RefineSteps, public
 from splatpack.jobs.reports import CompressReport, ConvertReport
 from splatpack.jobs.scenes import Input, Scene, as_source, locate
 from splatpack.jobs.settings import CompressSettings, checked_weights
 from splatpack.lod.options import TreeOptions, parse_levels
+from splatpack.runtime.amounts import parse_count
 from splatpack.runtime.locations import Location
 from splatpack.runtime.options import Option
 from splatpack.runtime.resources import parse_size
@@ -136,7 +137,7 @@ def compress(
         Option("LIST", "The coarser levels, as shares or counts: 50%,25%,100k.", parse=str),
     ] = None,
     chunk_splats: Annotated[
-        int | None, Option("N", "The most splats in a streamed part, tile or block.", parse=parse_count)
+        int | str | None, Option("N", "The most splats in a streamed part, tile or block.")
     ] = None,
     environment: Annotated[bool, Option("Set the sky apart from the levels, to be drawn with each.")] = False,
     preset: Annotated[
@@ -176,12 +177,13 @@ def compress(
     preset = preset or ("adaptive" if sh is None and "codec" not in options else "chunked")
     if cameras is None and preset == "adaptive":
         cameras = cameras_in(scene)
+    chunk_splats = None if chunk_splats is None else parse_count(chunk_splats)
     tree = TreeOptions(parse_levels(levels), chunk_splats, environment)
     settings = CompressSettings(
         preset=preset,
         quality=None if quality is None else float(quality),
         size=None if size is None else parse_size(size),
-        max_splats=parse_count(max_splats) if isinstance(max_splats, str) else max_splats,
+        max_splats=None if max_splats is None else parse_count(max_splats),
         time_limit=time_limit,
         strict=strict,
         cameras=loaded_cameras(cameras),

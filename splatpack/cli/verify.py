@@ -1,13 +1,11 @@
 """`splatpack verify`."""
 
-import os
-
 from splatpack.cli.command import Argument, command
-from splatpack.jobs.verify import verify, verify_folder
+from splatpack.jobs.verify import verify
 from splatpack.runtime.report import Report
 
 
 @command(Argument("file", "FILE", "A .spk file or URL, or a folder of them at any depth."))
 def main(file: str) -> Report:
     """Check every checksum of a .spk file, and name the damaged blocks. The exit status is 1 on damage."""
-    return verify_folder(file) if os.path.isdir(file) else verify(file)
+    return verify(file)

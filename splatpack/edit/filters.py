@@ -49,21 +49,29 @@ def filter_size(scene: Splats, minimum: float | None = None, maximum: float | No
     return scene[size_test(minimum, maximum)(scene)]
 
 
-def log_sizes(block: Splats) -> np.ndarray:
+def log_sizes(log_scales: np.ndarray) -> np.ndarray:
     """Each splat's largest log scale."""
-    x, y, z = block.log_scales.T
+    x, y, z = log_scales.T
     return np.maximum(np.maximum(x, y), z)
 
 
-def box_test(corners: Sequence[float]) -> Test:
-    low, high = numbers("box", corners, 6, infinite=True).reshape(2, 3)
-    if (low > high).any():
+def box_corners(corners: Sequence[float], origin: Sequence[float]) -> np.ndarray:
+    """The (2, 3) low and high corner of a box in the world, as positions relative to `origin`.
+
+    They are rounded as positions are, so that a splat written at 0.1 is inside a box that ends at 0.1.
+    """
+    box = numbers("box", corners, 6, infinite=True).reshape(2, 3)
+    if (box[0] > box[1]).any():
         raise OptionError("box takes the low corner's x, y, z, and then the high corner's")
+    with np.errstate(over="ignore"):
+        return (box - origin).astype(np.float32)
+
+
+def box_test(corners: Sequence[float]) -> Test:
+    box_corners(corners, (0, 0, 0))  # Refuses a bad box before any block is read.
 
     def test(block: Splats) -> np.ndarray:
-        # Rounded as positions are, so that a splat written at 0.1 is inside a box that ends at 0.1.
-        with np.errstate(over="ignore"):
-            limits = (np.stack([low, high], 1) - np.c_[[*block.meta.origin]]).astype(np.float32)
+        limits = box_corners(corners, block.meta.origin).T
         inside = [(v >= a) & (v <= b) for v, (a, b) in zip(block.positions.T, limits, strict=True)]
         return inside[0] & inside[1] & inside[2]
 
@@ -104,7 +112,7 @@ def size_test(minimum: float | None, maximum: float | None) -> Test:
         raise OptionError(f"sizes are lengths, and the least comes first: cannot keep {low:g} to {high:g}")
 
     def test(block: Splats) -> np.ndarray:
-        sizes = log_sizes(block)
+        sizes = log_sizes(block.log_scales)
         return (sizes >= np.float32(_log(low))) & (sizes <= np.float32(_log(high)))
 
     return test

@@ -68,7 +68,7 @@ def find_floaters(
 def _records(block: Splats) -> tuple[np.ndarray, np.ndarray]:
     records = np.empty(len(block), _RECORD)
     records["point"][:, :3] = block.positions
-    records["point"][:, 3] = np.exp(np.fmin(np.fmax(log_sizes(block), -80), 40))
+    records["point"][:, 3] = np.exp(np.fmin(np.fmax(log_sizes(block.log_scales), -80), 40))
     x, y, z = np.isfinite(block.positions).T
     return records, x & y & z
 

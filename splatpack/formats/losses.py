@@ -35,12 +35,6 @@ class Shifts(NamedTuple):
         return self.splats >= 16 and (self.worst >= 4 or 1000 * self.splats >= count)
 
 
-def log_sizes(log_scales: np.ndarray) -> np.ndarray:
-    """Each splat's largest log scale."""
-    x, y, z = log_scales.T
-    return np.maximum(np.maximum(x, y), z)
-
-
 def position_tolerance(log_scales: np.ndarray) -> float:
     """The largest position step that keeps a scene's detail: a quarter of the typical splat's width."""
     sample = log_scales[:: max(1, len(log_scales) // 1024)]

@@ -12,7 +12,7 @@ import numpy as np
 from splatpack.errors import OptionError
 from splatpack.jobs.comparison import Comparison, Evaluation, PhotoScore, PhotoScores, Score
 from splatpack.jobs.excerpt import Excerpt, held_if_small, picked_evenly
-from splatpack.jobs.judging import Judge, Weakest
+from splatpack.jobs.judging import ViewFinder, Weakest
 from splatpack.jobs.opening import Eye, Target, Up, Viewpoint, opening_orbit
 from splatpack.jobs.options import CAMERAS, Background, Force, Shared, public
 from splatpack.jobs.photos import Photo, load_dataset, match_photos
@@ -100,10 +100,10 @@ def compare(
         if asked:
             given = [_Shot(opening_orbit(opened[0], None, asked, sources[0]).camera(_CHOSEN_SIZE))]
         near, attributes = _survey(sources)
-        judge = Judge(sources[0], views or GENERATED_VIEWS)
-        shots = _finished(given or [_Shot(own) for own in judge.views()], width, background, images, force)
-        suspects = [] if given else judge.suspects(sources[1])
-        shots += _finished([_Shot(own, pooled=False) for own in suspects], width, background, None, force)
+        finder = ViewFinder(sources[0], views or GENERATED_VIEWS)
+        shots = _finished(given or [_Shot(own) for own in finder.views()], width, background, images, force)
+        weak_spots = [] if given else finder.weak_spots(sources[1])
+        shots += _finished([_Shot(own, pooled=False) for own in weak_spots], width, background, None, force)
         release_freed_blocks()
         renders = (render_source(source, [shot.camera for shot in shots], near) for source in sources)
         with progress.task("Comparing", len(shots)) as advance:
@@ -181,7 +181,7 @@ def _finished(
 
 def judging_views(source: Source, count: int) -> tuple[list[Camera], float]:
     """The views that `compare` generates for a scene, and the near plane for cameras without one."""
-    return Judge(source, count).views() if count else [], _survey([source])[0]
+    return ViewFinder(source, count).views() if count else [], _survey([source])[0]
 
 
 def _survey(sources: list[Source]) -> tuple[float, AttributeErrors | None]:

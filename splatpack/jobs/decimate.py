@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -38,6 +37,7 @@ from splatpack.optimize.merging import priced_merges
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.subject import Subject
 from splatpack.render.camera import Camera
+from splatpack.runtime.amounts import share_or_count
 from splatpack.runtime.locations import Location
 from splatpack.runtime.options import Option
 from splatpack.runtime.outputs import Output
@@ -54,8 +54,6 @@ _LEEWAY = 4
 _VIEWS = 32
 _PRICE_SAMPLES = 1 << 20
 _REFINING_BYTES, _REFINING_BYTES_PER_SPLAT = 150 * 10**6, 1300
-_KEEP = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})(e-?\d\d?)?\s*([%km]?)")
-_KEEP_UNITS: dict[str, Fraction | int] = {"%": Fraction(1, 100), "": 1, "k": 10**3, "m": 10**6}
 
 
 @dataclass(frozen=True)
@@ -115,15 +113,9 @@ def decimate(
 
 def kept_count(keep: int | float | str, count: int) -> int:
     """How many of `count` splats `keep` asks for. A share is rounded to the nearest count, and at least 1."""
-    if match := _KEEP.fullmatch(str(keep).strip().lower()):
-        digits, exponent, unit = match.groups("")
-        value = Fraction(digits + exponent) * _KEEP_UNITS[unit]
-        is_share = unit == "%" or (not unit and (value < 1 or digits + exponent == "1.0"))
-        if is_share and 0 < value <= 1:
-            return max(1, math.floor(value * count + Fraction(1, 2)))
-        if not is_share and value >= 1 and value == int(value):
-            return int(value)
-    raise OptionError(f"--keep takes a share up to 100% or a count, such as 25%, 50000 or 1.5M, not {keep!r}")
+    if (amount := share_or_count(keep)) is None:
+        raise OptionError(f"--keep takes a share up to 100% or a count, such as 25% or 1.5M, not {keep!r}")
+    return amount if isinstance(amount, int) else max(1, math.floor(amount * count + Fraction(1, 2)))
 
 
 def _decimated(source: Source, job: Job, settings: _Settings) -> Source:

@@ -1,7 +1,7 @@
 """Where to look at a scene that comes without cameras, and the search for the part that a copy serves worst.
 
 The views that are pooled depend on the original alone, so that all its copies are scored alike. They are too
-few to meet every part. So a census finds the cells in which a copy differs most, small pictures try those
+few to meet every part. So sums over cells of space find where a copy differs most, small pictures try those
 from free space, and the worst of these views are drawn in full.
 """
 
@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from splatpack.jobs.census import Cells, changes
+from splatpack.jobs.changes import MortonCells, changes
 from splatpack.jobs.excerpt import Excerpt, picked_evenly
 from splatpack.kernels.directions import unit
 from splatpack.kernels.morton import morton_order
@@ -36,7 +36,7 @@ _SEED = 1000
 """Not a seed that the encoder optimises or checks with."""
 _SPARE_VIEWS = 1.5  # Views planned for each that is wanted, since some eyes turn out to be inside splats.
 _TRIAL_WIDTH = 160  # Pixels.
-_TRIALS_A_VIEW, _VIEWS_A_SUSPECT = 2, 3
+_TRIALS_A_VIEW, _VIEWS_A_WEAK_SPOT = 2, 3
 _PARTS_A_TRIAL, _RAYS_A_PART = 4, 6
 _PLACES, _MOST_CUBES = 16, 48  # Of a large scene: the cubes that pooled views, and trials, are taken in.
 _DISTANCE = 128.0
@@ -45,10 +45,10 @@ _NEAREST, _CONCENTRATED = 40.0, 3.0
 """The eye comes as near as so many widths if that multiplies the error by this: the fault is then small."""
 _SKIN = 6.0  # Widths: how thick a part's own surface may be.
 _SAME_PLACE = 40.0  # Widths within which a second view shows much the same splats.
-_LEAST_CHANGE = 0.02  # Granted at random to all parts: the census is blind to rotations and higher SH.
+_LEAST_CHANGE = 0.02  # Granted at random to all parts: the sums are blind to rotations and higher SH.
 
 
-class Judge:
+class ViewFinder:
     """Chooses `count` views of an original of any size, and more views for each copy of it."""
 
     def __init__(self, source: Source, count: int) -> None:
@@ -75,12 +75,12 @@ class Judge:
         likely = in_the_open(planner.likely(math.ceil(_SPARE_VIEWS * count)), count)
         return [view.camera.replace(background=0) for view in likely + close_ups]
 
-    def suspects(self, copy: Source) -> list[Camera]:
+    def weak_spots(self, copy: Source) -> list[Camera]:
         """Close-ups of the parts in which `copy` looks least like the original."""
         cells, rng, trials = self._cells, np.random.default_rng(_SEED), _TRIALS_A_VIEW * self._count
         if not len(cells.points):
             return []
-        changed = changes(self._census, cells.census(copy)) + _LEAST_CHANGE * rng.random(len(cells.points))
+        changed = changes(self._sums, cells.sums(copy)) + _LEAST_CHANGE * rng.random(len(cells.points))
         # Of half the size, since both scenes are held at once.
         excerpt = Excerpt.around(self._source, cells.points, changed, min(trials, _MOST_CUBES), 0.5)
         first, second = self._subject(excerpt, self._source), self._subject(excerpt, copy)
@@ -100,16 +100,16 @@ class Judge:
             return (near if near.error > _CONCENTRATED * far.error else far).camera
 
         tried = sorted(parallel_map(lambda line: trial(line, _DISTANCE), lines), key=lambda own: -own.error)
-        worst = tried[: math.ceil(self._count / _VIEWS_A_SUSPECT)]
+        worst = tried[: math.ceil(self._count / _VIEWS_A_WEAK_SPOT)]
         return parallel_map(framed, [own for own in worst if own.error >= 0])
 
     @cached_property
-    def _cells(self) -> Cells:
-        return Cells.of(self._source)
+    def _cells(self) -> MortonCells:
+        return MortonCells.of(self._source)
 
     @cached_property
-    def _census(self) -> np.ndarray:
-        return self._cells.census(self._source)
+    def _sums(self) -> np.ndarray:
+        return self._cells.sums(self._source)
 
     @cached_property
     def _sketch(self) -> Splats:

@@ -50,13 +50,6 @@ def parse_up(text: str) -> tuple[float, ...]:
         raise OptionError(f"--up {text!r} is not a direction; write it like -y, z or 0,-1,0.2") from error
 
 
-def parse_count(text: str) -> int:
-    """A number of splats, such as "50000", "500k" or "1.5M"."""
-    if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([km]?)", text.strip().lower())):
-        raise OptionError(f"{text!r} is not a count; write it like 50000, 500k or 1.5M")
-    return round(float(match[1]) * {"": 1, "k": 10**3, "m": 10**6}[match[2]])
-
-
 Force = Annotated[bool, Option("Replace an output that exists.", flags=["--force", "-f"])]
 RefineSteps = Annotated[int | None, Option("N", "Refine for this many steps.")]
 Background = Annotated[

@@ -70,8 +70,6 @@ class CompressSettings:
             raise OptionError("give --keep-all or --max-splats, not both")
         if self.per_splat and self.lod:
             raise OptionError("per_splat tells of one level of detail, and so cannot go with --lod")
-        if self.max_splats is not None and self.max_splats < 1:
-            raise OptionError(f"--max-splats must be at least 1, not {self.max_splats}")
         if self.time_limit is not None and not 0 < self.time_limit < math.inf:
             raise OptionError(f"--time-limit is a number of seconds above 0, not {self.time_limit:g}")
         if self.quality is not None and not _LEAST_QUALITY <= self.quality < math.inf:

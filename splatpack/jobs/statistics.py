@@ -140,7 +140,9 @@ class _Measure:
 
 _MEASURES = {
     "opacity": _Measure(lambda block: sigmoid(block.opacities), 0, 1, 10),
-    "longest axis": _Measure(lambda block: log_sizes(block) / np.log(10), -20, 20, 120, logarithmic=True),
+    "longest axis": _Measure(
+        lambda block: log_sizes(block.log_scales) / np.log(10), -20, 20, 120, logarithmic=True
+    ),
     "brightness": _Measure(lambda block: 0.5 + np.einsum("nc->n", block.sh_dc) * (SH_C0 / 3), 0, 1, 10),
     "view dependence": _Measure(
         lambda block: np.log10(sh_energy(block.sh_rest)) / 2, -6, 2, 24, logarithmic=True

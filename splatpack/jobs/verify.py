@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from splatpack.formats.spk.reader import SpkSource
 from splatpack.formats.spk.salvage import find_damage
 from splatpack.jobs.options import Shared, public
 from splatpack.runtime.inputs import InputFile
-from splatpack.runtime.locations import Location
+from splatpack.runtime.locations import Location, location_path
 from splatpack.runtime.progress import task
 from splatpack.runtime.report import Report, Table, format_size
 
@@ -46,7 +47,7 @@ class _Verdict(Report, ABC):
 
 @dataclass(frozen=True)
 class Verification(_Verdict):
-    """What `verify` found."""
+    """What `verify` found in one file."""
 
     file: str
     size: int
@@ -81,7 +82,7 @@ class Verification(_Verdict):
 
 @dataclass(frozen=True)
 class FolderVerification(_Verdict):
-    """What `verify_folder` found."""
+    """What `verify` found in a folder."""
 
     results: list[Verification]
 
@@ -95,11 +96,17 @@ class FolderVerification(_Verdict):
 
 
 @public()
-def verify(location: Location, **shared: Unpack[Shared]) -> Verification:
+def verify(location: Location, **shared: Unpack[Shared]) -> Verification | FolderVerification:
     """Check every checksum of a `.spk`, and name the damaged blocks. Needs none of the file's stages.
 
-    Raises `FormatError` only if the file cannot be opened or is not a `.spk`.
+    Raises `FormatError` only if the file cannot be opened or is not a `.spk`. Of a local folder, every `.spk`
+    at any depth is checked, and one that cannot be read counts as damaged.
     """
+    path = location_path(location)
+    return _verify_folder(path) if path and os.path.isdir(path) else _verify_file(location)
+
+
+def _verify_file(location: Location) -> Verification:
     with InputFile(location) as file:
         layout.read_preamble(file)
         try:
@@ -118,8 +125,7 @@ def verify(location: Location, **shared: Unpack[Shared]) -> Verification:
         return Verification(file.name, file.size, blocks, damaged, missing, found.faults, intact)
 
 
-def verify_folder(folder: str) -> FolderVerification:
-    """`verify` for every `.spk` below a folder. One that cannot be read is damaged."""
+def _verify_folder(folder: str) -> FolderVerification:
     paths = sorted(path for path in Path(folder).rglob("*.[sS][pP][kK]") if not path.is_dir())
     paths = [path for path in paths if not path.name.startswith("._")]  # Where macOS keeps attributes.
     if not paths:
@@ -128,7 +134,7 @@ def verify_folder(folder: str) -> FolderVerification:
     with task("Verifying", len(paths)) as advance:
         for path in paths:
             try:
-                results.append(verify(path))
+                results.append(_verify_file(path))
             except FormatError as error:
                 results.append(_unreadable(str(path), path.lstat().st_size, error))
             advance(1)

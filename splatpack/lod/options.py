@@ -8,6 +8,7 @@ from itertools import pairwise
 from numbers import Integral
 
 from splatpack.errors import OptionError
+from splatpack.runtime.amounts import share_or_count
 
 MOST_LEVELS = 31
 """Coarse ones. Halving so often leaves one splat of the largest scene."""
@@ -58,14 +59,6 @@ def parse_levels(given: str | Sequence[str | float] | None) -> tuple[float | int
 
 
 def _level(item: str | float) -> float | int:
-    text = str(item).strip().lower()
-    unit = {"%": 0.01, "k": 1e3, "m": 1e6}.get(text[-1:])
-    try:
-        value = float(text[:-1]) * unit if unit else float(text)
-    except ValueError:
-        value = 0.0
-    if 0 < value <= 1 and (unit == 0.01 or not (unit or text.isdecimal())):
-        return value
-    if unit != 0.01 and 1 <= value < 2**53 and abs(value - round(value)) < 1e-6:
-        return round(value)
-    raise OptionError(f"--levels takes shares or counts, such as 50%,25%,100k, not {item!r}")
+    if (amount := share_or_count(item)) is None:
+        raise OptionError(f"--levels takes shares or counts, such as 50%,25%,100k, not {item!r}")
+    return amount if isinstance(amount, int) else float(amount)

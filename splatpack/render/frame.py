@@ -67,15 +67,6 @@ class Frame:
         """(m,) int64: the scene's rows that coloured a pixel. Every per-splat result follows this order."""
         return self._table.order.take(self.table_rows)
 
-    def local_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> np.ndarray:
-        """(m, 16) float32 gradients in each splat's own frame. Quicker than `backward`, which converts these.
-
-        Columns: position in the world's axes, with the colour held fixed (3); log scales (3); a turn in
-        radians about each of the splat's own axes (3); log alpha; the colour seen from here (3). Then the
-        sums over pixels of the blend weight and of its square, and a zero. `chain_rule` names them.
-        """
-        return self.padded_gradients(d_image, d_transmittance)[: len(self.drawn_rows)]
-
     def backward(self, d_image: np.ndarray, d_transmittance: np.ndarray | None = None) -> Gradients:
         """Backpropagate a loss's gradients with respect to `image` and `transmittance` to every parameter."""
         rows, table, indices = self.padded_gradients(d_image, d_transmittance), self._table, self.indices
@@ -94,7 +85,13 @@ class Frame:
         return Gradients(indices, positions, log_scales, rotations, opacities[:, 0], sh_dc, sh_rest)
 
     def padded_gradients(self, d_image: np.ndarray, d_transmittance: np.ndarray | None) -> np.ndarray:
-        """`local_gradients`, padded with arbitrary rows to a multiple of 16, for vectorised kernels."""
+        """(m, 16) float32 gradients in each splat's own frame. Quicker than `backward`, which converts these.
+
+        Columns: position in the world's axes, with the colour held fixed (3); log scales (3); a turn in
+        radians about each of the splat's own axes (3); log alpha; the colour seen from here (3). Then the
+        sums over pixels of the blend weight and of its square, and a zero. `chain_rule` names them.
+        Arbitrary rows follow, up to a multiple of 16, for vectorised kernels.
+        """
         rows, table_rows = self._moments(d_image, d_transmittance), self.table_rows
 
         def convert(start: int, stop: int) -> None:

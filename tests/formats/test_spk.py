@@ -183,6 +183,14 @@ def test_a_block_that_crosses_a_box_is_fetched_once_if_memory_allows(room, monke
     assert round(file.fetched / len(file.getvalue())) == (1 if room else 2)
 
 
+@pytest.mark.parametrize("name", ["a.spk", "a.ply"])
+def test_a_box_keeps_the_splats_on_its_faces(tmp_path, name):
+    scene = random_splats(3).replace(positions=[[0.1, 0, 0], [0.7, 0, 0], [0.8, 0, 0]])
+    splatpack.write(tmp_path / name, scene)
+    for box, count in ((-1, -1, -1, 0.1, 1, 1), 1), ((0.7, -1, -1, 1, 1, 1), 2):
+        assert splatpack.decompress(tmp_path / name, io.BytesIO(), box=box).count == count
+
+
 def test_opening_reads_the_header_alone():
     file = Counting(encode(random_splats(5000), "chunked", "codebook:256")[0])
     assert open_source(file, "spk").header.count == 5000 and file.fetched < 1000

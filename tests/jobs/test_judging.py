@@ -11,7 +11,7 @@ from PIL import Image
 import splatpack
 from splatpack.cli.main import run
 from splatpack.jobs import excerpt
-from splatpack.jobs.census import Cells, changes
+from splatpack.jobs.changes import MortonCells, changes
 from splatpack.scene import SH_C0, Splats
 from splatpack.source import MemorySource
 
@@ -131,10 +131,10 @@ def test_the_weakest_view_opens_in_render_and_compare(tmp_path, capsys):
         assert np.asarray(picture)[55:65, 75:85].std() > 20
 
 
-def test_a_census_counts_each_splat_in_its_cell_and_tells_what_is_gone():
+def test_sums_count_each_splat_in_its_cell_and_tell_what_is_gone():
     original, copy, place = small_object()
-    cells = Cells.of(MemorySource(original))
-    first, second = (cells.census(MemorySource(scene)) for scene in (original, copy))
+    cells = MortonCells.of(MemorySource(original))
+    first, second = (cells.sums(MemorySource(scene)) for scene in (original, copy))
     weights = 0.95 * np.exp(original.log_scales[:, 0])
     assert first[0] == pytest.approx(np.bincount(cells.holding(original.positions), weights), rel=1e-5)
     changed, distances = changes(first, second), np.linalg.norm(cells.points - place, axis=1)

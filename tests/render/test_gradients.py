@@ -75,7 +75,8 @@ def test_every_parameter_matches_finite_differences(degree, mode):
 def test_local_gradients_give_turns_and_weights():
     scene = awkward_scene(0)
     frame = Renderer(scene).frame(CAMERA, BACKGROUND)
-    local, values = frame.local_gradients(D_IMAGE, D_CLEAR), parameters(scene[frame.indices])
+    local = frame.padded_gradients(D_IMAGE, D_CLEAR)[: len(frame.indices)]
+    values = parameters(scene[frame.indices])
     loss, rotations = (
         loss_of_rows(project(values, CAMERA)),
         Rotation.from_quat(np.roll(values["rotations"], -1, 1)),

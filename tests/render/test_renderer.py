@@ -162,7 +162,10 @@ def test_a_crowd_of_huge_splats_needs_no_huge_lists(monkeypatch):
     thinned = renderer.frame(camera)
     assert len(thinned.blend.lists.entries) < len(plain.blend.lists.entries) / 10
     np.testing.assert_array_equal(thinned.image, plain.image)
-    np.testing.assert_array_equal(thinned.local_gradients(plain.image), plain.local_gradients(plain.image))
+    gradients = (
+        frame.padded_gradients(plain.image, None)[: len(frame.indices)] for frame in (thinned, plain)
+    )
+    np.testing.assert_array_equal(*gradients)
 
 
 def test_streaming_gives_the_same_pixels_in_any_memory():

@@ -15,7 +15,7 @@ from splatpack.formats.reading import open_source
 from splatpack.jobs.compare import LEAST_COVERAGE, judging_views
 from splatpack.jobs.comparison import PhotoScore, Score
 from splatpack.jobs.excerpt import held_if_small
-from splatpack.jobs.judging import Judge, Weakest
+from splatpack.jobs.judging import ViewFinder, Weakest
 from splatpack.jobs.opening import opening_orbit
 from splatpack.render.images import to_bytes
 from splatpack.render.perceptual import Lpips
@@ -88,7 +88,7 @@ class Scorer:
     def _search(self, decoded: Source, weakest: Weakest) -> None:
         with open_source(self._ply) as opened:
             source = held_if_small(opened)
-            if cameras := Judge(source, len(self._cameras)).suspects(decoded):
+            if cameras := ViewFinder(source, len(self._cameras)).weak_spots(decoded):
                 release_freed_blocks()
                 renders = (render_source(own, cameras, self._near) for own in (source, decoded))
                 for camera, original, copy in zip(cameras, *renders, strict=True):

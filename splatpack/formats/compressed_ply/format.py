@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from splatpack.edit.filters import log_sizes
 from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource, WriteReport
 from splatpack.formats.columns import attribute_columns
@@ -27,7 +28,7 @@ from splatpack.formats.compressed_ply.rows import (
     waiting_layout,
     write_rows,
 )
-from splatpack.formats.losses import Shifts, log_sizes
+from splatpack.formats.losses import Shifts
 from splatpack.formats.ply.body import row_reader
 from splatpack.formats.ply.header import parse_comments, read_header
 from splatpack.formats.records import RecordLayout, collect

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from splatpack.formats.losses import log_sizes
+from splatpack.edit.filters import log_sizes
 from splatpack.formats.records import RecordLayout
 from splatpack.kernels.chunks import CHUNK_ROWS, pack_chunks
 from splatpack.kernels.morton import MortonGrid

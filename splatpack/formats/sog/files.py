@@ -14,7 +14,14 @@ import numpy as np
 from splatpack.codec.orders import self_organized
 from splatpack.formats.documents import new_member, retire_indexed
 from splatpack.formats.sog.blind import Field, describe_fields
-from splatpack.formats.sog.images import ENCODING_BYTES, Pixels, encode_webp, image_shape, images_at_once
+from splatpack.formats.sog.images import (
+    ENCODING_BYTES,
+    USUAL_EFFORT,
+    Pixels,
+    encode_webp,
+    image_shape,
+    images_at_once,
+)
 from splatpack.formats.sog.model import IMAGES, PALETTE_COLUMNS, SogModel, full_codebook, record_cells
 from splatpack.kernels.morton import morton_encode
 from splatpack.runtime.outputs import Output
@@ -46,7 +53,7 @@ def encode_records(
     meta: Metadata,
     *,
     order: str = "morton",
-    effort: int = 1,
+    effort: int = USUAL_EFFORT,
     fields: Sequence[Field] = (),
     relabel: np.ndarray | None = None,
     shape: tuple[int, int] | None = None,

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from splatpack.formats.base import WriteReport
+from splatpack.formats.sog.images import USUAL_EFFORT
+from splatpack.formats.sog.model import USUAL_VERSION
 from splatpack.formats.sog.reader import SogSource
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
@@ -19,10 +21,10 @@ def write(
     source: Source,
     output: Output,
     *,
-    version: int = 2,
+    version: int = USUAL_VERSION,
     palette_size: int | None = None,
     colour_error: float | None = None,
-    effort: int = 1,
+    effort: int = USUAL_EFFORT,
     order: str = "morton",
     weights: np.ndarray | None = None,
 ) -> WriteReport:

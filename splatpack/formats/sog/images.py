@@ -21,6 +21,7 @@ MAX_SPLATS = 13_000**2
 EFFORTS = ((0, 50), (1, 30), (4, 75), (5, 90), (6, 100))
 """libwebp's method and quality for each effort. Past the second, much more time buys few bytes."""
 
+USUAL_EFFORT = 1
 DECODING_BYTES, ENCODING_BYTES = 28, 40
 """Peak memory for each pixel of an image, which libwebp can only take whole."""
 

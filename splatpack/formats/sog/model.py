@@ -19,6 +19,8 @@ from splatpack.kernels.rotation import normalize_rotations, pack_rotations, unpa
 from splatpack.scene import SH_COEFFICIENTS, Splats
 
 IMAGES = ("means_l", "means_u", "quats", "scales", "sh0", "shN_labels")
+USUAL_VERSION = 2
+"""The one to write: Spark misreads version 3."""
 PALETTE_COLUMNS = 64
 """Palette entries in each row of their image."""
 

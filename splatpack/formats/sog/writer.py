@@ -19,14 +19,15 @@ from typing import IO
 
 import numpy as np
 
+from splatpack.edit.filters import log_sizes
 from splatpack.errors import OptionError
-from splatpack.formats.losses import Losses, Shifts, log_sizes, position_tolerance
+from splatpack.formats.losses import Losses, Shifts, position_tolerance
 from splatpack.formats.sog import blind as sog_blind
 from splatpack.formats.sog import fit as sog_fit
 from splatpack.formats.sog.blind import Field
 from splatpack.formats.sog.files import ORDERS, Files, encode_records
-from splatpack.formats.sog.images import ENCODING_BYTES, check_effort, images_at_once
-from splatpack.formats.sog.model import SogModel, from_log_domain, to_log_domain
+from splatpack.formats.sog.images import ENCODING_BYTES, USUAL_EFFORT, check_effort, images_at_once
+from splatpack.formats.sog.model import USUAL_VERSION, SogModel, from_log_domain, to_log_domain
 from splatpack.formats.table import TableSource
 from splatpack.kernels.centre_search import CentreIndex
 from splatpack.kernels.checks import check_weights
@@ -51,10 +52,10 @@ _WEIGHT = "\0weight"
 class SogOptions:
     """See `splatpack.formats.sog.format.write`."""
 
-    version: int = 2
+    version: int = USUAL_VERSION
     palette_size: int | None = None
     colour_error: float | None = None
-    effort: int = 1
+    effort: int = USUAL_EFFORT
     order: str = "morton"
 
     def __post_init__(self) -> None:

@@ -19,7 +19,7 @@ from splatpack.errors import OptionError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.losses import Losses
 from splatpack.formats.records import SplatRecords, collect
-from splatpack.formats.spk.writer import Node, write_spk
+from splatpack.formats.spk.writer import Link, write_spk
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.progress import task
 from splatpack.runtime.spill import RecordTable
@@ -76,7 +76,7 @@ class FixedEncoder:
         self,
         output: Output,
         picks: Callable[[], Iterable[Splats]],
-        encode: Callable[[FittedCodec], tuple[Iterable[Block], Sequence[Node] | None]],
+        encode: Callable[[FittedCodec], tuple[Iterable[Block], Sequence[Link] | None]],
         step: Callable[[str, Callable[[], FittedCodec]], FittedCodec] = lambda name, fit: fit(),
     ) -> WriteReport:
         """Fit the codec, encode, and write the file.

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from splatpack.errors import OptionError
 from splatpack.formats.base import WriteReport
 from splatpack.formats.spk.reader import SpkSource
 from splatpack.formats.spk.salvage import salvage
@@ -59,12 +58,9 @@ def write(
 
 def _inside(source: SpkSource, numbers: list[int], box: Any) -> tuple[list[int], dict[int, Any]]:
     """The blocks with splats in the box, and the `cuts` of those that reach out of it."""
-    try:
-        low, high = np.asarray(box, np.float64).reshape(2, 3) - source.header.meta.origin
-    except (TypeError, ValueError) as error:
-        raise OptionError("a box is six numbers: the least x, y and z, then the greatest") from error
-    if not np.all(low <= high):
-        raise OptionError("a box's first corner must not be above its second on any axis")
+    from splatpack.edit.filters import box_corners
+
+    low, high = box_corners(box, source.header.meta.origin)
     bounds = source.index["bounds"]
     touches = np.all((bounds[:, 0] <= high) & (bounds[:, 1] >= low), axis=1)
     numbers = [number for number in numbers if touches[number]]

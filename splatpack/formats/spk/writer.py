@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 
@@ -24,13 +24,9 @@ _FIRST_PAGE_ENTRIES, _PAGE_GROWTH = 16, 4
 _TABLE_LEVEL = 7
 
 
-class Node(NamedTuple):
-    """A block's place in a level-of-detail tree. A node's children, together, replace it."""
-
-    parent: int
-    """The number of an earlier block, or -1 for a root."""
-    error: float
-    """How far this block is from the detail that it stands for, in scene units; 0 for a leaf."""
+Link = tuple[int, float]
+"""A block's place in a level-of-detail tree: the number of its parent, which is an earlier block or -1 for a
+root; and how far it is from the detail that it stands for, in scene units. A block's children replace it."""
 
 
 def write_spk(
@@ -39,12 +35,12 @@ def write_spk(
     stages: Sequence[Stage],
     tables: Sequence[Columns],
     blocks: Iterable[Block],
-    tree: Sequence[Node | tuple[int, float]] | None = None,
+    tree: Sequence[Link] | None = None,
 ) -> WriteReport:
     """Write a whole file, holding one block at a time.
 
     `header` gives the SH degree, metadata and extra columns; its count is ignored. `tables` has the shared
-    arrays of each stage, and `tree` the node of each block.
+    arrays of each stage, and `tree` the link of each block.
     """
     return _write(output.file if isinstance(output, Output) else output, header, stages, tables, blocks, tree)
 
@@ -54,7 +50,7 @@ def spk_size(
     stages: Sequence[Stage],
     tables: Sequence[Columns],
     blocks: Iterable[Block],
-    tree: Sequence[Node | tuple[int, float]] | None = None,
+    tree: Sequence[Link] | None = None,
 ) -> int:
     """Exactly how many bytes `write_spk` would write."""
     return _write(None, header, stages, tables, blocks, tree).size
@@ -105,7 +101,7 @@ def _write(
     stages: Sequence[Stage],
     tables: Sequence[Columns],
     blocks: Iterable[Block],
-    tree: Sequence[Node | tuple[int, float]] | None,
+    tree: Sequence[Link] | None,
 ) -> WriteReport:
     if sum(as_array(table).nbytes for own in tables for table in own.values()) > layout.MAX_TABLE_BYTES:
         raise LimitError(f".spk holds at most {layout.MAX_TABLE_BYTES:,} bytes of shared tables")
@@ -157,7 +153,7 @@ def _write_flat(out: _Records, written: Iterator[tuple[Any, ...]]) -> tuple[int,
 
 
 def _write_tree(
-    out: _Records, written: Iterator[tuple[Any, ...]], tree: Sequence[Node | tuple[int, float]]
+    out: _Records, written: Iterator[tuple[Any, ...]], tree: Sequence[Link]
 ) -> tuple[int, int, int]:
     """Index pages, each followed by its blocks. Returns as `_write_flat` does."""
     entries = np.zeros(len(tree), layout.TREE_ENTRY)

@@ -16,6 +16,8 @@ from splatpack.edit.attributes import set_sh_degree
 from splatpack.errors import OptionError
 from splatpack.formats.base import FileSource, WriteReport
 from splatpack.formats.documents import Document
+from splatpack.formats.sog.images import USUAL_EFFORT
+from splatpack.formats.sog.model import USUAL_VERSION
 from splatpack.formats.sog.reader import SogSource, check_pixels, read_metadata
 from splatpack.runtime.inputs import InputFile
 from splatpack.runtime.outputs import Output
@@ -39,10 +41,10 @@ def write(
     source: Source,
     output: Output,
     *,
-    version: int = 2,
+    version: int = USUAL_VERSION,
     palette_size: int | None = None,
     colour_error: float | None = None,
-    effort: int = 1,
+    effort: int = USUAL_EFFORT,
 ) -> WriteReport:
     """Write the scene as a single level, in spatial pieces. The options are those of SOG."""
     from splatpack.formats.sog.writer import SogOptions

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from splatpack.edit.filters import log_sizes
 from splatpack.formats.base import WriteReport
 from splatpack.formats.compressed_ply import rows as ply
 from splatpack.formats.compressed_ply.order import far_from, padded_order, typical_size
-from splatpack.formats.losses import Losses, log_sizes
+from splatpack.formats.losses import Losses
 from splatpack.kernels.appearance import OPAQUE_LOGIT
 from splatpack.kernels.chunks import CHUNK_ROWS
 from splatpack.kernels.morton import MortonGrid

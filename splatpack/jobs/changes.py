@@ -18,7 +18,7 @@ _TURN = np.array([[-20, 4, 22], [20, -10, 20], [10, 28, 4]], np.float32) / 30
 
 
 @dataclass(frozen=True)
-class Cells:
+class MortonCells:
     """Runs of the Morton curve that hold about equally many of a scene's splats, so that detail gets more."""
 
     grid: MortonGrid
@@ -29,7 +29,7 @@ class Cells:
     origin: np.ndarray
 
     @classmethod
-    def of(cls, source: Source) -> Cells:
+    def of(cls, source: Source) -> MortonCells:
         stride = max(_LEAST_CELL_SPLATS, source.header.count // _MOST_CELLS) // _SAMPLES_A_CELL
         samples = source.map(lambda block: block.positions[::stride].copy())
         points = np.concatenate([np.empty((0, 3), np.float32), *samples])
@@ -44,7 +44,7 @@ class Cells:
         """The cell of each of (n, 3) positions, which are relative to `origin`."""
         return np.searchsorted(self.starts, self.grid.keys(_turned(positions)), "right")
 
-    def census(self, source: Source) -> np.ndarray:
+    def sums(self, source: Source) -> np.ndarray:
         """(5, cells): the sum of alpha × width, and with that weight of red, green, blue and grey²."""
         shift = (source.header.meta.origin - self.origin).astype(np.float32)
 
@@ -66,18 +66,18 @@ class Cells:
 
 
 def changes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each cell of two censuses: 0 if the same, and 1 if its splats, colour or contrast are gone."""
+    """From two scenes' `sums`: 0 if a cell is the same, 1 if its splats, colour or contrast are gone."""
     (weight_a, looks_a), (weight_b, looks_b) = _looks(first), _looks(second)
     brightness = np.maximum(looks_a[:3].max(0), TUNING.highlight / TUNING.most_brightening)
     colour = abs(looks_a - looks_b).max(0) / brightness
     return np.maximum(abs(weight_a - weight_b) / (weight_a + weight_b + 1e-300), np.minimum(colour, 1))
 
 
-def _looks(census: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _looks(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weight of each cell; and its mean red, green and blue, and the deviation of its grey."""
-    means = census[1:] / (census[0] + 1e-300)
+    means = sums[1:] / (sums[0] + 1e-300)
     means[3] = np.sqrt(np.maximum(means[3] - means[:3].mean(0) ** 2, 0))
-    return census[0], means
+    return sums[0], means
 
 
 @np.errstate(all="ignore")
