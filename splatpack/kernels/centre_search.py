@@ -1,7 +1,7 @@
 """Nearest-centre search.
 
 Space is cut into cells, and each cell lists the centres that lie in it or closest to its walls. A point
-is compared with the cells, then with its cell's list, 32 points at a time with one in each vector lane.
+is compared with the cells, then with its cell's list, 16 points at a time with one in each vector lane.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from splatpack.kernels.simd import LANES, aligned_zeros, broadcast, fused_kernel
 from splatpack.runtime.jit import helper
 from splatpack.runtime.threads import parallel_map, split_rows
 
-_TILE = 2 * LANES
 _RUN = 1 << 12
 _BATCH = 1 << 19
 _LARGEST = 1e17
@@ -88,7 +87,7 @@ class CentreIndex:
         model = (self._origin, self._centres, self._halves, self._listed, self._starts)
 
         def run(start: int, stop: int) -> None:
-            tile = aligned_zeros((points.shape[1] + 1, _TILE))
+            tile = aligned_zeros((points.shape[1] + 1, LANES))
             _search(points, rows, cells, order[start:stop], *model, tile, labels)
 
         split_rows(run, len(rows), _RUN)
@@ -129,7 +128,7 @@ def least_products(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     model = (origin, -centres, halves, np.arange(len(centres), dtype=np.uint32), np.array([0, len(centres)]))
 
     def run(start: int, stop: int) -> None:
-        tile = aligned_zeros((points.shape[1] + 1, _TILE))
+        tile = aligned_zeros((points.shape[1] + 1, LANES))
         _search(points, rows, cells, rows[start:stop], *model, tile, labels)
 
     split_rows(run, len(rows), _RUN)
@@ -171,36 +170,34 @@ def _search(
     tile: np.ndarray,
     labels: np.ndarray,
 ) -> None:
-    """Minimises |c|² / 2 - p·c. Three centres at a time fill the registers of AVX2 without spilling."""
+    """Minimises |c|² / 2 - p·c. Six centres at a time take 15 of the 16 registers of AVX2."""
     width = np.uint64(points.shape[1])
     done = 0
     while done < len(order):
         cell, filled = cells[order[done]], 0
-        while filled < _TILE and done + filled < len(order) and cells[order[done + filled]] == cell:
+        while filled < LANES and done + filled < len(order) and cells[order[done + filled]] == cell:
             row = np.uint64(rows[order[done + filled]])
             for j in range(width):
                 tile[j, np.uint64(filled)] = origin[j] - points[row, j]
             filled += 1
-        best0 = best1 = broadcast(np.inf)
-        winners0 = winners1 = broadcast(0.0)
+        best, winners = broadcast(np.inf), broadcast(0.0)
         last = starts[cell + 1] - 1
-        for at in range(starts[cell], last + 1, 3):
+        for at in range(starts[cell], last + 1, 6):
             a, b, c = listed[at], listed[min(at + 1, last)], listed[min(at + 2, last)]
-            a0 = a1 = broadcast(halves[a])
-            b0 = b1 = broadcast(halves[b])
-            c0 = c1 = broadcast(halves[c])
+            d, e, f = listed[min(at + 3, last)], listed[min(at + 4, last)], listed[min(at + 5, last)]
+            sa, sb, sc = broadcast(halves[a]), broadcast(halves[b]), broadcast(halves[c])
+            sd, se, sf = broadcast(halves[d]), broadcast(halves[e]), broadcast(halves[f])
             for j in range(width):
-                p0, p1 = load(tile, j * _TILE), load(tile, j * _TILE + LANES)
-                a0, a1 = p0 * centres[a, j] + a0, p1 * centres[a, j] + a1
-                b0, b1 = p0 * centres[b, j] + b0, p1 * centres[b, j] + b1
-                c0, c1 = p0 * centres[c, j] + c0, p1 * centres[c, j] + c1
-            best0, winners0 = _better(a0, a, best0, winners0)
-            best1, winners1 = _better(a1, a, best1, winners1)
-            best0, winners0 = _better(b0, b, best0, winners0)
-            best1, winners1 = _better(b1, b, best1, winners1)
-            best0, winners0 = _better(c0, c, best0, winners0)
-            best1, winners1 = _better(c1, c, best1, winners1)
-        store(tile, width * _TILE, (winners0, winners1))
+                p = load(tile, j * LANES)
+                sa, sb, sc = p * centres[a, j] + sa, p * centres[b, j] + sb, p * centres[c, j] + sc
+                sd, se, sf = p * centres[d, j] + sd, p * centres[e, j] + se, p * centres[f, j] + sf
+            best, winners = _better(sa, a, best, winners)
+            best, winners = _better(sb, b, best, winners)
+            best, winners = _better(sc, c, best, winners)
+            best, winners = _better(sd, d, best, winners)
+            best, winners = _better(se, e, best, winners)
+            best, winners = _better(sf, f, best, winners)
+        store(tile, width * LANES, winners)
         for n in range(filled):
             labels[order[done + n]] = tile[width, n]
         done += filled
