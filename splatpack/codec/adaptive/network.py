@@ -46,16 +46,15 @@ def skip_signal(slot: int, source: int) -> int:
 @exact_helper
 def predict(inputs: Any, heads: Any, slot: int, signals: Any, hidden: Any, before: int, after: int) -> Any:
     """A slot's two outputs for 16 splats. The hidden sums move from offset `before` to `after`."""
+    for n in range(KNOWN_SIGNALS[slot], KNOWN_SIGNALS[slot + 1], 2):
+        one, other = load(signals, n * LANES), load(signals, n * LANES + LANES)
+        for unit in range(HIDDEN):
+            added = one * inputs[unit, np.uintp(n)] + other * inputs[unit, np.uintp(n + 1)]
+            store(hidden, after + unit * LANES, load(hidden, before + unit * LANES) + added)
+        before = after
     mean, spread = broadcast(heads[slot, 0, BIAS]), broadcast(heads[slot, 1, BIAS])
-    first, stop = np.uintp(KNOWN_SIGNALS[slot]), np.uintp(KNOWN_SIGNALS[slot + 1])
     for unit in range(HIDDEN):
-        total = load(hidden, before + unit * LANES)
-        for pair in range(first >> np.uintp(1), stop >> np.uintp(1)):
-            n = pair + pair
-            one, other = load(signals, np.int64(n) * LANES), load(signals, np.int64(n) * LANES + LANES)
-            total += one * inputs[unit, n] + other * inputs[unit, n + np.uintp(1)]
-        store(hidden, after + unit * LANES, total)
-        total = maximum(total, 0.0)
+        total = maximum(load(hidden, after + unit * LANES), 0.0)
         mean += total * heads[slot, 0, unit]
         spread += total * heads[slot, 1, unit]
     for source in range(slot + 1):
