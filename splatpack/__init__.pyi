@@ -1,3 +1,7 @@
+from . import codec as codec
+from . import edit as edit
+from . import kernels as kernels
+from . import render as render
 from .api import compress as compress
 from .api import convert as convert
 from .api import decompress as decompress

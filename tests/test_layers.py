@@ -85,7 +85,8 @@ def test_only_the_tables_of_formats_stages_and_commands_import_by_name():
 
 
 def test_every_public_name_resolves():
-    assert all(callable(getattr(splatpack, name)) for name in splatpack.__all__)
+    found = {name: getattr(splatpack, name) for name in splatpack.__all__}
+    assert {name for name in found if not callable(found[name])} == {"codec", "edit", "kernels", "render"}
 
 
 HEAVY = {"numba", "sklearn", "scipy", "matplotlib", "fsspec", "distributed", "rich", "PIL"}

@@ -157,7 +157,7 @@ def _plan(
         if taken := {trial.codec for trial in added} & {trial.codec for trial in trials}:
             raise OptionError(f"there is already a codec named {min(taken)!r}; give yours another name")
         trials = trials + added
-    trials = choose(trials, [only] if isinstance(only, str) else only)
+    trials = choose(trials, only)
     if taken := {row.codec for row in given} & {trial.codec for trial in trials}:
         raise OptionError(f"points and a codec share the name {min(taken)!r}; give the points another")
     return trials, given

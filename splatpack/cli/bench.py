@@ -19,15 +19,12 @@ from splatpack.runtime.report import Report
     ),
     READING,
 )
-def main(
-    scenes: tuple[str, ...], name: list[str] | None = None, only: list[str] | None = None, **options: Any
-) -> Report:
+def main(scenes: tuple[str, ...], name: list[str] | None = None, **options: Any) -> Report:
     """Sweep every format and preset, and outside codecs, over scenes.
 
     Writes tables as JSON, CSV, Markdown and LaTeX, rate-distortion plots and report.html.
     """
     options["lpips"] = options.pop("lpips_weights", None) or options.get("lpips", False)
-    patterns = [part.strip() for names in only for part in names.split(",")] if only else None
     if name and not len(set(name)) == len(name) == len(scenes):
         raise OptionError(f"give a different --name for each of the {len(scenes)} scenes")
-    return bench(dict(zip(name, scenes, strict=True)) if name else list(scenes), only=patterns, **options)
+    return bench(dict(zip(name, scenes, strict=True)) if name else list(scenes), **options)

@@ -39,9 +39,10 @@ def _rate_controlled(
     from splatpack.lod.levels import write_levels
     from splatpack.optimize.rate.solve import solve
 
-    encoder, losses = format.start_tree_encoder(
-        source, settings.sh_degree, recorded(settings), settings.tree, **settings.options
-    )
+    with stage("Preparing", 0.02):
+        encoder, losses = format.start_tree_encoder(
+            source, settings.sh_degree, recorded(settings), settings.tree, **settings.options
+        )
     request = request_of(settings, losses)
     finest = replace(request, size=request.size and max(1, encoder.leaf_limit(request.size)))
     with stage("Encoding the finest level", 0.7):

@@ -37,7 +37,7 @@ class Site:
 
 
 def static_files() -> dict[str, bytes]:
-    paths = (path for path in sorted(_STATIC.rglob("*.*")) if not path.name.startswith("."))
+    paths = (path for path in sorted(_STATIC.rglob("[!.]*")) if path.is_file())
     return {path.relative_to(_STATIC).as_posix(): path.read_bytes() for path in paths}
 
 

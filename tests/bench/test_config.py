@@ -77,6 +77,7 @@ def test_every_format_and_preset_is_swept():
         "spk-half",
         "spk-lossless",
     }
+    assert {t.codec for t in choose(trials, "sog, spk-half")} == {"sog", "spk-half"}
     assert [trial.setting for trial in for_degree(choose(trials, ["sog"]), 0)] == [""]
     with pytest.raises(OptionError, match="no codec matches 'spx'"):
         choose(trials, ["spx"])

@@ -14,6 +14,7 @@ from splatpack.optimize.framing.sketch import Sketch
 from splatpack.render import Camera, Renderer
 from splatpack.scene import Metadata, Splats
 from splatpack.source import MemorySource
+from tests.edit.captures import yard
 from tests.support import random_splats, shared
 
 UP = (0, -1, 0)
@@ -196,3 +197,9 @@ def test_real_objects_open_whole_and_upright(name, up):
     scene = splatpack.read(shared(f"failing/{name}"))
     orbit = orbit_of(scene)
     assert orbit.up @ up > 0.99 and share_in_view(scene, orbit.camera()) > 0.99
+
+
+@pytest.mark.parametrize(("degrees", "is_level"), [(0.7, True), (4, False)])
+def test_a_levelled_scene_opens_exactly_level(degrees, is_level):
+    up = orbit_of(splatpack.edit.rotate(yard(), (degrees, 0, 0))).up
+    assert np.array_equal(up, UP) == is_level and up @ UP > 0.99

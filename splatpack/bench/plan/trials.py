@@ -191,14 +191,19 @@ def at_quality(trial: Trial, quality: float) -> Trial:
     return dataclasses.replace(trial, setting=setting_name(target), options=trial.options | target)
 
 
-def choose(trials: Sequence[Trial], patterns: Sequence[str] | None) -> list[Trial]:
-    """The trials whose codec matches one of the shell patterns. Refuses a pattern that matches none."""
-    names = list(dict.fromkeys(trial.codec for trial in trials))
-    chosen = set(names if patterns is None else ())
-    for pattern in patterns or ():
-        if not (matches := [name for name in names if name == pattern or fnmatchcase(name, pattern)]):
-            raise OptionError(f"no codec matches {pattern!r}; there are {', '.join(names)}")
-        chosen.update(matches)
+def choose(trials: Sequence[Trial], only: str | Sequence[str] | None) -> list[Trial]:
+    """The trials whose codec `only` picks, by names or shell patterns, which commas may join.
+
+    Refuses a pattern that matches no codec.
+    """
+    if only is None:
+        return list(trials)
+    names, chosen = list(dict.fromkeys(trial.codec for trial in trials)), set()
+    for item in [only] if isinstance(only, str) else only:
+        for pattern in [item] if item in names else map(str.strip, item.split(",")):
+            if not (matches := [name for name in names if name == pattern or fnmatchcase(name, pattern)]):
+                raise OptionError(f"no codec matches {pattern!r}; there are {', '.join(names)}")
+            chosen.update(matches)
     return [trial for trial in trials if trial.codec in chosen]
 
 

@@ -87,7 +87,7 @@ class Frame:
             return list(self.notes)
         low, high = enclosing_box([tile.box for tile in tiles])
         width, depth, height = (f"{float(f'{side:.2g}'):,g}" for side in high - low)
-        size = f"Its box is {width} × {depth} m, and {height} m high; --scale corrects that."
+        size = f"Its box is {width} × {depth} m, and {height} m high. If that is wrong, use --scale."
         return [*self.notes, f"Placed at {self.place}. {size}"]
 
     def content_of(self, source: Source) -> Source:

@@ -38,6 +38,8 @@ _FILL = 0.82
 """The share of the picture's shorter side that a whole object may take. The viewer's toolbar has the rest."""
 _CONVENTION = 0.05
 """How much better another side must look than the one from which such files are usually seen."""
+_LEVELLED_COSINE = math.cos(math.radians(1.5))
+"""Estimates of up from a sketch scatter by about a degree."""
 _HALF_FIELD = math.tan(math.radians(FIELD_OF_VIEW / 2))
 
 
@@ -52,7 +54,9 @@ def find_orbit(sketch: Sketch, cameras: Sequence[Camera] | None = None, up: Any 
 
 
 def find_up(sketch: Sketch, cameras: Sequence[Camera] | None = None) -> np.ndarray:
-    return find_upright(sketch.splats, np.array([camera.rotation for camera in cameras or ()])).up.round(4)
+    """The estimated vertical, or the axis that it nearly is, so that a levelled scene shows level."""
+    up = find_upright(sketch.splats, np.array([camera.rotation for camera in cameras or ()])).up
+    return up.round(0 if abs(up).max() > _LEVELLED_COSINE else 4) + 0.0
 
 
 def _choose(sketch: Sketch, cameras: Sequence[Camera] | None, up: np.ndarray) -> Orbit:
