@@ -29,6 +29,7 @@ _NAMES = {
 }
 """The keywords of `Splats.from_arrays`, in the order of the reference trainer's tuple, with their aliases."""
 _ROLES = {alias: role for role, aliases in _NAMES.items() for alias in aliases}
+_SAMPLE_ROWS = 1024
 _NUMPY_GLOBALS = ("numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar")
 """Learning-rate schedules leave NumPy scalars in checkpoints. They load as `_Ignored`."""
 
@@ -72,15 +73,23 @@ class _Checkpoint(FileSource, FillSource):
             )
         # Without higher SH, splatfacto's base colour is a logit.
         self._logit_colours = trainer == "nerfstudio" and 0 in getattr(self._tensors.get("shN"), "shape", ())
-        empty = self._rows(slice(0, 0))
+        self._origin: tuple[float, float, float] | None = None
+        """`from_arrays` chooses it, from the sample, and it then holds for all blocks."""
+        sample = self._rows(slice(0, count, 1 + count // _SAMPLE_ROWS))
+        self._origin = sample.meta.origin
         step = content.get("step") if isinstance(content, Mapping) else None
         details = {"trainer": trainer, "step": step if type(step) is int else None}
-        extras = {name: column.dtype for name, column in empty.extras.items()}
-        self.header = Header(count, empty.sh_degree, empty.meta, extras, "checkpoint", details, tuple(notes))
+        extras = {name: column.dtype for name, column in sample.extras.items()}
+        self.header = Header(
+            count, sample.sh_degree, sample.meta, extras, "checkpoint", details, tuple(notes)
+        )
 
     def _rows(self, rows: slice) -> Splats:
         try:
             arrays = {name: tensor[rows].float() for name, tensor in self._tensors.items()}
+            if (means := self._tensors["means"][rows]).element_size() == 8:  # Survey coordinates, perhaps.
+                means = means.double()
+                arrays["means"] = means if self._origin is None else (means - means.new(self._origin)).float()
             if self._logit_colours:
                 arrays["sh0"] = (arrays["sh0"].sigmoid() - 0.5) / SH_C0
             extras = {name: tensor[rows].flatten() for name, tensor in self._extras.items()}
@@ -137,9 +146,8 @@ def _parameters(content: Any) -> tuple[str | None, dict[str, Any]]:
         case [[int(), *values], int()]:
             trainer, content = "3DGS", dict(zip(_NAMES, values, strict=False))
     items = content.items() if isinstance(content, Mapping) else ()
-    tensors = {
-        tuple(str(key).rpartition(".")[::2]): value for key, value in items if isinstance(value, Tensor)
-    }
+    plain = ((key, value) for key, value in items if isinstance(value, Tensor) and not value.is_nested)
+    tensors = {tuple(str(key).rpartition(".")[::2]): value for key, value in plain}
     groups = [group for group, name in tensors if name.lstrip("_").lower() in _NAMES["means"]]
     return trainer, {
         name.lstrip("_"): t.detach() for (group, name), t in tensors.items() if group in groups[:1]

@@ -67,6 +67,13 @@ def test_splatfacto_without_sh_holds_logits_of_colour(torch, tmp_path):
     assert np.allclose(0.5 + SH_C0 * splatpack.read(tmp_path / "a.ckpt").sh_dc, expit(scene.sh_dc), atol=1e-6)
 
 
+def test_far_doubles_keep_their_detail(torch, tmp_path):
+    means = SCENE.positions.astype(float) + 5e5
+    torch.save(gsplat(torch, means=torch.from_numpy(means)), tmp_path / "a.pt")
+    scene = splatpack.read(tmp_path / "a.pt")
+    assert np.abs(scene.positions + np.array(scene.meta.origin) - means).max() < 1e-6
+
+
 def test_no_code_from_the_file_runs(torch, tmp_path):
     class MakesFolder:
         def __reduce__(self):
@@ -78,6 +85,7 @@ def test_no_code_from_the_file_runs(torch, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_what_is_no_scene_is_refused(torch, tmp_path):
     huge = {name: t[:1].expand(10**12, *t.shape[1:]) for name, t in tensors(torch).items()}
     cases = {
@@ -85,6 +93,7 @@ def test_what_is_no_scene_is_refused(torch, tmp_path):
         "do not fit 20,000": gsplat(torch, quats=torch.zeros(7, 4)),
         "quats has shape": gsplat(torch, quats=torch.zeros(len(SCENE), 3)),
         "do not fit 1,000,000,000,000": {"splats": huge},
+        "no quats": gsplat(torch, quats=torch.nested.nested_tensor([torch.zeros(4)])),
         "app_opt": {"splats": {"means": torch.zeros(2, 3), "features": torch.zeros(2, 32)}},
     }
     for cause, content in cases.items():

@@ -96,12 +96,13 @@ def test_references_transforms_units_and_halves(tmp_path):
         ("(subLayers = [@/secret.usda@])", "not a USD layer inside its folder"),
         (FIELD % f"float3[] {SH} = [(0, 0, 0)]", "enough numbers"),
         (FIELD[:50], "cut short"),
+        ("caf\xe9", "not UTF-8"),
     ],
 )
 def test_a_bad_stage_gets_one_line(tmp_path, body, cause):
     (tmp_path / "secret.usda").write_text("#usda 1.0\n" + FIELD % "")
     (tmp_path / "in").mkdir()
-    (tmp_path / "in/a.usda").write_text("#usda 1.0\n" + body)
+    (tmp_path / "in/a.usda").write_text("#usda 1.0\n" + body, "latin-1")
     with pytest.raises(FormatError, match=rf"^\S*a\.usda: [^\n]*{cause}[^\n]*$"):
         splatpack.read(tmp_path / "in/a.usda")
 

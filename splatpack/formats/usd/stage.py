@@ -19,7 +19,7 @@ from splatpack.edit.attributes import set_sh_degree
 from splatpack.edit.sources import ChainedSource
 from splatpack.edit.transforms import moved
 from splatpack.errors import FormatError, SplatpackError
-from splatpack.formats.bombs import check_splats
+from splatpack.formats.bombs import MAX_RATIO, check_splats
 from splatpack.formats.npz.format import write as write_npz
 from splatpack.formats.ply.header import parse_comments
 from splatpack.formats.usd.layers import LAYER_ENDINGS, ROOT
@@ -33,12 +33,17 @@ from splatpack.scene import SH_COEFFICIENTS, Metadata, Splats
 from splatpack.source import Fill, FillSource, Header, copy_splats, row_fills
 
 _STAGE_AXES = {"Y": "RUB", "Z": "RFU"}
+_BASE_BYTES, _THREAD_BYTES = 2 << 30, 128 << 20
+"""What this process may map whatever the stage's size, and for each core: stacks and BLAS's buffers."""
 _FAR = 1024.0
 """A prim this far from zero gives the scene its origin, so that float32 positions keep their detail."""
 
 
+@np.errstate(all="ignore")  # A transform may hold any numbers; `AffineTransform` refuses the absurd.
 def read_stage(folder: str, root: str, scene: str, axes: str | None) -> dict[str, Any]:
     """The reply: the layers that the stage still `needs`, or the scene's `notes` and `details`."""
+    size = sum(path.stat().st_size for path in Path(folder).rglob("*"))
+    _limit_memory(_BASE_BYTES + _THREAD_BYTES * (os.cpu_count() or 1) + MAX_RATIO * size)
     layers, missing = _open_layers(Path(folder), root)
     if missing:
         return {"needs": missing}
@@ -60,7 +65,7 @@ def read_stage(folder: str, root: str, scene: str, axes: str | None) -> dict[str
     meta = parse_comments(str(comments or "").splitlines())[0]
     meta = replace(meta, origin=tuple(origin.tolist()), axes=None)
 
-    size, fields, total = sum(path.stat().st_size for path in Path(folder).rglob("*")), [], 0
+    fields, total = [], 0
     for prim, matrix in zip(prims, matrices, strict=True):
         matrix[:3, 3] -= origin
         if np.linalg.det(matrix[:3, :3]):  # A scale of zero hides a prim.
@@ -75,6 +80,16 @@ def read_stage(folder: str, root: str, scene: str, axes: str | None) -> dict[str
     with Output(scene, force=True) as output:
         write_npz(ChainedSource(fields), output)
     return {"notes": list(dict.fromkeys(notes)), "details": {"prims": len(fields)}}
+
+
+def _limit_memory(most: int) -> None:
+    """USD allocates whatever a damaged count asks for. Only Linux enforces this limit."""
+    if sys.platform == "linux":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        if soft == resource.RLIM_INFINITY or soft > most:
+            resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
 
 
 def _open_layers(folder: Path, root: str) -> tuple[dict[str, Any], list[str]]:
@@ -179,16 +194,23 @@ class _Field(FillSource):
         copy_splats(set_sh_degree(moved(splats, self._transform), block.sh_degree), block)
 
 
-def _main() -> None:
-    folder, *request = json.load(sys.stdin)
+def _reply(folder: str, request: list[Any]) -> dict[str, Any]:
     try:
-        reply = read_stage(folder, *request)
+        return read_stage(folder, *request)
     except Tf.ErrorException as error:
         cause = " ".join(error.args[0].commentary.split()) if error.args else "no cause given"
         cause = cause.replace(folder + os.sep, "").replace(f"{ROOT}:", "line ").replace(ROOT, "the file")
-        reply = {"error": f"is cut short, damaged or not USD ({cause[:160]})"}
+        return {"error": f"is cut short, damaged or not USD ({cause[:160]})"}
     except SplatpackError as error:
-        reply = {"error": " ".join(str(error).replace(folder, "").split())}
+        return {"error": " ".join(str(error).replace(folder, "").split())}
+
+
+def _main() -> None:
+    folder, *request = json.load(sys.stdin)
+    try:
+        reply = _reply(folder, request)
+    except UnicodeDecodeError:  # From a string in the stage, or from USD's own message about one.
+        reply = {"error": "is damaged, or has text that is not UTF-8"}
     print("\n" + json.dumps(reply))
 
 
