@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import os
 import pkgutil
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
+import splatpack
 from benchmarks import _matrix
 from benchmarks._results import HEADINGS, Line, Result, run_row, table_line
 from benchmarks._timing import Budget
@@ -70,6 +72,8 @@ def main(arguments: list[str] | None = None) -> int:
             return 2
         headings = HEADINGS
         table = _table(rows, sizes, Budget(0.3 if options.short else 2.0), not options.no_baselines)
+    # The peers' installers did this for them. Under PYTHONDONTWRITEBYTECODE, a checkout would never have it.
+    compileall.compile_dir(splatpack.__path__[0], quiet=2)
     machine = f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}"
     lines = [machine, "", table_line(headings), table_line(["---"] * len(headings))]
     print("\n".join(lines), flush=True)

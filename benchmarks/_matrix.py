@@ -21,10 +21,11 @@ from splatpack.runtime.report import format_size
 
 HEADINGS = ("job", "scene", "command", "memory", "floor", "fastest peer", "call", "fastest peer's call")
 
-_BUDGETS = {PLUSH: Budget(0.2, enough=5), CAMPSITE: Budget(0, enough=1.2)}
+_BUDGETS = {PLUSH: Budget(0.2, enough=2), CAMPSITE: Budget(0, enough=1)}
 """plush goes first, and leaves the code of every contender warm for campsite."""
-_LEFT_OUT = ("judge.py", "splat-transform --decimate-adaptive")
-"""A reference renderer, and the slower of two decimators: each would take minutes."""
+_NEVER_FASTEST = ("judge.py", "splat-transform --decimate-adaptive", "splat-transform from SPZ")
+_LEFT_OUT = {PLUSH: _NEVER_FASTEST, CAMPSITE: (*_NEVER_FASTEST, "splat-transform --decimate")}
+"""Baselines that would add minutes. Their rows still race them."""
 
 
 class Job(NamedTuple):
@@ -52,11 +53,9 @@ _JOBS = (
     _conversion("compressed PLY to PLY"),
     _conversion("PLY to SPZ v4"),
     _conversion("SPZ v4 to PLY"),
-    _conversion("PLY to .splat"),
     Job("PLY to SOG with SH", "PLY to SOG with SH: command", sizes=(PLUSH,)),
     Job("PLY to SOG without SH", "PLY to SOG without SH: command"),
     Job("SOG to PLY", "SOG to PLY: command"),
-    Job("PLY to GLB", "PLY to GLB: command"),
     Job("convert --rotate", "edit: rotate"),
     Job("convert --upright", "edit: stand upright"),
     Job("convert --clean", "edit: clean"),
@@ -99,9 +98,8 @@ def _changed(row: Row, change, suffix: str = "") -> Row:
 
 
 def _without_slow_peers(race: Race, bench: Bench) -> Race:
-    return replace(
-        race, baselines={name: peer for name, peer in race.baselines.items() if name not in _LEFT_OUT}
-    )
+    kept = {name: peer for name, peer in race.baselines.items() if name not in _LEFT_OUT[bench.size]}
+    return replace(race, baselines=kept)
 
 
 def _in_process(race: Race, bench: Bench) -> Race:
