@@ -199,7 +199,7 @@ def compress(
         sh=sh,
         options=options,
     )
-    edits = replace(edits, sh_degree=None if preset == "adaptive" else sh_degree)
+    edits = replace(edits, sh_degree=None if preset == "adaptive" and not edits.pad_sh else sh_degree)
     with Input(scene, edits, read_options) as opened:
         return compress_input(opened, output, format, force, settings)
 

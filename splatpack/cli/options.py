@@ -54,8 +54,9 @@ class Writing:
     flags: dict[str, Any]
 
     def ending(self, default: Format) -> str:
-        """How to end an output's name that the user has left open."""
-        return f".{(get_format(self.format) if self.format else default).endings[0].lstrip('.')}"
+        """How to end an output's name that the user has left open. A format of many files gets a folder."""
+        ending = (get_format(self.format) if self.format else default).endings[0]
+        return ending if ending.startswith(".") else f"/{ending}"
 
     def keywords(self, output: str) -> dict[str, Any]:
         """The arguments for writing `output`."""

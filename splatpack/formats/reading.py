@@ -136,7 +136,7 @@ def open_source(
     several inputs, it is passed over, and the names of those that the reader has are added to the set.
     `render_mode` is one of `RENDER_MODES`, and overrides what a file of any format says.
     """
-    if render_mode is not None and render_mode not in RENDER_MODES:
+    if render_mode is not None and str(render_mode) not in RENDER_MODES:
         raise OptionError(f"--render-mode is one of {', '.join(RENDER_MODES)}, not {render_mode!r}")
     if (folder := location_path(location)) is not None and is_folder(folder):
         if (index := folder_index(folder)) is None:

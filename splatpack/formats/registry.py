@@ -339,7 +339,7 @@ def all_formats(plugins: bool = True) -> list[Format]:
 
 def get_format(name: str) -> Format:
     """The format with this name or file ending, such as "compressed_ply" or "glb"."""
-    key = name.lower().lstrip(".")
+    key = str(name).lower().lstrip(".")
     if key.replace("-", "_") in _formats:
         return _formats[key.replace("-", "_")]
     for format in all_formats():

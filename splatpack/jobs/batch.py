@@ -94,7 +94,7 @@ def plan_batch(
     Outputs keep their paths below what the inputs have in common. Of the folders' other files, `copy_rest`
     takes all, and an `archive` a run's poses and settings. An archive names all that it does not take.
     """
-    ending = ending.lstrip(".")
+    ending = ending.lstrip("./")
     ending = f"/{ending}" if ending in FOLDER_INDEXES else f".{ending}"
     format, folder = output_format(f"scene{ending}"), location_name(folder)
     names = list(dict.fromkeys(map(location_name, inputs)))

@@ -10,11 +10,11 @@ The command of the same name then offers it as --size. A format lists its own op
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from splatpack.errors import UnknownOptionError
+from splatpack.errors import OptionError, UnknownOptionError
 
 
 @dataclass(frozen=True, init=False)
@@ -53,10 +53,12 @@ def keywords_of(function: Callable[..., Any]) -> list[str] | None:
     return [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
 
 
-def check_options(function: Callable[..., Any], options: Iterable[str], subject: str) -> None:
-    """Refuse options that a reader or writer does not have, since ignoring one would hide a mistake."""
-    known = keywords_of(function)
-    for name in options:
+def check_options(function: Callable[..., Any], options: Mapping[str, Any], subject: str) -> None:
+    """Refuse options that a reader or writer lacks, and anything but text where it takes only that."""
+    known, types = keywords_of(function), getattr(function, "__annotations__", {})
+    for name, value in options.items():
+        if types.get(name) in ("str", "str | None") and not isinstance(value, str | None):
+            raise OptionError(f"{subject} takes text for {name!r}, not {value!r}")
         if known is not None and name not in known:
             listed = f"its options are {', '.join(known)}" if known else "it has none"
             close = nearest(name, known)

@@ -47,6 +47,8 @@ FAILURES = {
     "compress old.spk --force": "old.spk: is also the input",
     "compress a.ply new.splat": "use convert",
     "compress a.ply b.ply c.ply": "needs --out-dir",
+    "convert a.ply b.spk --write-option preset=[1]": "takes text for 'preset'",
+    "convert a.ply b.spk --read-option format=1": "no format named 1",
     "compress a.ply --max-splats many": "'many' is not a count",
     "compress a.ply --time-limit 0": "--time-limit is a number of seconds",
     "compare a.ply old.spk --level 1": "none of these is read with an option 'level'",

@@ -90,6 +90,12 @@ def test_level_is_the_writers_where_the_writer_has_one():
         splatpack.convert("a.spk", "b.ply", level=0)
 
 
+def test_a_format_of_many_files_gets_a_folder_of_its_own():
+    for batch, home in ((), "a.decoded"), (("--out-dir", "out"), "out/a.decoded"):
+        assert run_cli("decompress", "a.spk", "--format", "tiles", *batch)[0] == 0
+        assert splatpack.info(f"{home}/tileset.json").count == len(SCENE)
+
+
 def test_help_leaves_out_what_a_command_refuses():
     refused = {"--ksplat-level", "--sh-bits", "--order", "--colour-error"}
     assert refused <= flags_in_help("convert") and not refused & flags_in_help("compress")

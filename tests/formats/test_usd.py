@@ -1,6 +1,8 @@
 import shutil
 import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,6 +107,13 @@ def test_a_bad_stage_gets_one_line(tmp_path, body, cause):
     (tmp_path / "in/a.usda").write_text("#usda 1.0\n" + body, "latin-1")
     with pytest.raises(FormatError, match=rf"^\S*a\.usda: [^\n]*{cause}[^\n]*$"):
         splatpack.read(tmp_path / "in/a.usda")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the memory of USD's process")
+def test_a_damaged_count_takes_little_memory():
+    """The fuzzer made this file from one of ours. Without a limit, USD fills the memory for minutes."""
+    with pytest.raises(FormatError, match="damaged"):
+        splatpack.read(Path(__file__).with_name("huge-count.usdc"))
 
 
 def test_without_the_extra_one_line_says_how_to_install_it(tmp_path, monkeypatch):
