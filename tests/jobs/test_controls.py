@@ -14,7 +14,7 @@ ENDINGS = ("spk", "spz", "sog", "compressed.ply")
 
 
 @pytest.fixture(autouse=True)
-def few_views(monkeypatch):
+def few_views(monkeypatch, small_views):
     tune(monkeypatch, **FEW_VIEWS)
 
 

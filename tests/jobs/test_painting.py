@@ -10,6 +10,7 @@ from splatpack.errors import OptionError
 from splatpack.jobs.painting import ColourScale
 from splatpack.render import Camera, save_cameras
 from tests.render.reference import visible_splats
+from tests.support import FEW_VIEWS, tune
 
 SCENE = visible_splats(1500, 1)
 CAMERA = Camera.look_at((0, 0, -4), (0, 0, 0), size=(160, 160))
@@ -41,7 +42,8 @@ def test_a_column_and_an_array_are_painted_alike(tmp_path):
     assert [report.scale.low, report.scale.high] == pytest.approx(np.quantile(X, [0.01, 0.99]))
 
 
-def test_bits_are_those_that_compress_reports(tmp_path):
+def test_bits_are_those_that_compress_reports(tmp_path, monkeypatch, small_views):
+    tune(monkeypatch, **FEW_VIEWS)
     bits = splatpack.compress(SCENE, io.BytesIO(), per_splat=True).splats.total_bits
     named = splatpack.draw(SCENE, tmp_path / "named.png", CAMERA, paint="bits")
     given = splatpack.draw(SCENE, tmp_path / "given.png", CAMERA, paint=bits)
