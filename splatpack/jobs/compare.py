@@ -89,17 +89,15 @@ def compare(
     notes: list[str] = []
     given = picked_evenly(_given_shots(cameras, photos, width, notes), views)
     tally = _Tally(Lpips(None if lpips is True else lpips) if lpips else None, force)
-    weakest = Weakest(plain=bool(given))
     with as_sources([a] if b is None else [a, b], read_options) as opened:
         sources = [held_if_small(source) for source in opened]
         poses, moved = placed_cameras([shot.camera for shot in given], sources[0])
-        given, notes = (
-            [replace(shot, camera=pose) for shot, pose in zip(given, poses, strict=True)],
-            notes + moved,
-        )
+        given = [replace(shot, camera=pose) for shot, pose in zip(given, poses, strict=True)]
+        notes += moved
         if asked:
             given = [_Shot(opening_orbit(opened[0], None, asked, sources[0]).camera(_CHOSEN_SIZE))]
         near, attributes = _survey(sources)
+        weakest = Weakest(bool(given) and not asked, near)
         finder = ViewFinder(sources[0], views or GENERATED_VIEWS)
         shots = _finished(given or [_Shot(own) for own in finder.views()], width, background, images, force)
         weak_spots = [] if given else finder.weak_spots(sources[1])

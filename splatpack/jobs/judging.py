@@ -141,10 +141,13 @@ def part_error(camera: Camera, original: Picture, copy: Picture) -> float:
 
 
 class Weakest:
-    """The worst of the views that it is shown: by `part_error`, or if `plain` by the error as drawn."""
+    """The worst of the views that it is shown: by `part_error`, or if `plain` by the error as drawn.
 
-    def __init__(self, plain: bool) -> None:
-        self._plain, self._error = plain, -1.0
+    `near` is the scene's near plane. It tells how far ahead to put the target of a camera that has none.
+    """
+
+    def __init__(self, plain: bool, near: float) -> None:
+        self._plain, self._near, self._error = plain, near, -1.0
         self._camera: Camera
 
     def add(self, camera: Camera, original: Picture, copy: Picture) -> None:
@@ -158,7 +161,7 @@ class Weakest:
 
     @property
     def view(self) -> dict[str, list[float]]:
-        pose = pose_of(self._camera)
+        pose = pose_of(self._camera.replace(near=self._camera.near or self._near))
         return {name: pose[name] for name in ("eye", "target")}
 
 

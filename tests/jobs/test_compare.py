@@ -24,6 +24,11 @@ CAMERAS = [
 ]
 
 
+def test_the_worst_given_camera_gets_a_target_at_the_scenes_scale():
+    view = splatpack.compare(SCENE, TINTED, CAMERAS).worst_view
+    assert 1 < math.dist(view["eye"], view["target"]) < 10
+
+
 def write_photos(folder, cameras=CAMERAS, names=("left.png", "<b>right.v2.png", "sub/back.png")):
     for camera, name in zip(cameras, names, strict=False):
         (folder / name).parent.mkdir(exist_ok=True)

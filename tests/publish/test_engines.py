@@ -1,7 +1,5 @@
 """What `compress` publishes, drawn by the engines that it is meant for."""
 
-import shutil
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ import splatpack
 from splatpack import Metadata, Splats
 from tests.publish.engines import HERE, engine
 from tests.publish.sites import PLACE, SCENE, SKY
-from tests.viewer.conftest import ARGUMENTS, BROWSERS
+from tests.viewer.conftest import chromium
 
 SIZE = (480, 360)
 NEAR = splatpack.demo_cameras(1, SIZE)[0].replace(near=0.1)
@@ -23,15 +21,9 @@ EAST_NORTH_UP = [[1, 0, 0], [0, 0, 1], [0, -1, 0]]
 @pytest.fixture(scope="module")
 def browser():
     """Headless Chromium, which may reach only the servers that these tests start."""
-    playwright = pytest.importorskip("playwright.sync_api")
     if not (HERE / "node_modules").is_dir():
         pytest.skip("needs `npm ci` in tests/publish")
-    if not (program := next(filter(None, map(shutil.which, BROWSERS)), None)):
-        pytest.skip("needs Chromium")
-    with playwright.sync_playwright() as driver:
-        launched = driver.chromium.launch(executable_path=program, args=ARGUMENTS)
-        yield launched
-        launched.close()
+    yield from chromium()
 
 
 def likeness(drawn, scene, camera=NEAR):

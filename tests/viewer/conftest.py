@@ -22,6 +22,17 @@ ARGUMENTS = [
 ]
 
 
+def chromium():
+    """The body of a fixture."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := next(filter(None, map(shutil.which, BROWSERS)), None)):
+        pytest.skip("needs Chromium")
+    with playwright.sync_playwright() as driver:
+        launched = driver.chromium.launch(executable_path=program, args=ARGUMENTS)
+        yield launched
+        launched.close()
+
+
 @pytest.fixture(scope="session")
 def assets():
     folder = Path(__file__).parent
@@ -33,13 +44,7 @@ def assets():
 @pytest.fixture(scope="module")
 def browser(assets):
     """One for each module: while Playwright runs, it holds the thread's event loop, which notebooks need."""
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := next(filter(None, map(shutil.which, BROWSERS)), None)):
-        pytest.skip("needs Chromium")
-    with playwright.sync_playwright() as driver:
-        launched = driver.chromium.launch(executable_path=program, args=ARGUMENTS)
-        yield launched
-        launched.close()
+    yield from chromium()
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ class Scorer:
     def score(self, decoded: Path, row: Row) -> bytes:
         """Fill in the row's count and scores, and return its picture."""
         scores, against_photos, picture = [], [], b""
-        lpips, weakest = None if self._has_photos else self._lpips, Weakest(plain=not self._generated)
+        lpips, weakest = None if self._has_photos else self._lpips, Weakest(not self._generated, self._near)
         with open_source(decoded) as opened:
             source = held_if_small(opened)
             for number, canvas in enumerate(render_source(source, self._cameras, self._near)):

@@ -69,7 +69,7 @@ def salvage(source: SpkSource) -> tuple[list[int], list[str]]:
     """The blocks that make the best scene that is left, and sentences on what was lost."""
     found = find_damage(source)
     numbers = best_cut(source.index, set(found.missing), set(found.damaged))
-    notes = [f"{source.name}: {fault}." for fault in found.faults]
+    notes = [f"The file is damaged: {fault}." for fault in found.faults]
     if found.damaged:
         notes.append(f"Left out damaged blocks: {', '.join(map(str, found.damaged))}.")
     if notes:
