@@ -38,6 +38,8 @@ PREVIEW_BYTES = 100_000
 
 _BYTES_PER_SPLAT = 7.0
 """Of a coarse level. About here, a byte buys as much in finer steps as it does in more splats."""
+_BYTES_PER_SH_DEGREE = 0.5
+"""What a coarse splat takes besides. A level that is planned too full is thinned, which undoes its fit."""
 _BYTES_PER_ROOT_SPLAT = 11.0
 """The entropy model was fitted to far finer splats, and predicts the root's badly."""
 _BLOCK_BYTES = 150
@@ -47,7 +49,7 @@ _DESCRIPTION_AND_INDEX_BYTES = 3200
 """The most of them that comes before the end of the preview, beyond what its blocks are charged."""
 _INDEX_PAGE_BYTES = 300
 """The most that the pages of an index take beyond their entries."""
-_FITTING_STEPS = 60
+_FITTING_STEPS = 120
 """The preview is the first thing seen, and is small in any scene, so it is always fitted, if briefly."""
 _REFINING_STEPS = 300
 """The same with --refine."""
@@ -107,7 +109,8 @@ class SpkTreeEncoder(TreeEncoder):
         if self.options.levels is not None:
             return super().plan(finest, size, limit)
         sizes = _level_sizes(size, self.head_size, limit)
-        counts = [round(size / _BYTES_PER_SPLAT) for size in sizes[:-1]]
+        each = _BYTES_PER_SPLAT + _BYTES_PER_SH_DEGREE * self.blocks.header.sh_degree
+        counts = [round(size / each) for size in sizes[:-1]]
         counts += [round((size - _BLOCK_BYTES) / _BYTES_PER_ROOT_SPLAT) for size in sizes[-1:]]
         pairs = zip(shrinking(finest, counts), sizes, strict=False)
         return [LevelPlan(count, max(size, _LEAST_LEVEL_BYTES)) for count, size in pairs]
