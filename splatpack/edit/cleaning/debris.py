@@ -122,11 +122,10 @@ def _haze(cells: Cells, mist: np.ndarray, in_body: np.ndarray, body: Neighbourho
 
 
 def _stray_needles(needles: Needles, body: Neighbourhood) -> np.ndarray:
-    """Whether some of each needle is in free space, unless it spans a gap, as a pole or a rope does."""
+    """Whether some of each needle is in free space, unless it spans a gap from tip to tip, as a rope does."""
     held = body.holds(_stations(needles).reshape(-1, 3), _TIP_GAP).reshape(-1, len(_STATIONS))
-    first_tip, first_half, middle, second_half, second_tip = held.T
-    spans = ~middle & (first_tip | first_half) & (second_half | second_tip)
-    return ~(held.all(1) | spans)
+    first_tip, _, middle, _, second_tip = held.T
+    return ~(held.all(1) | (first_tip & ~middle & second_tip))
 
 
 def _splats_in(source: Source, gauge: Gauge, keys: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
