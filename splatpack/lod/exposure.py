@@ -16,12 +16,9 @@ from splatpack.edit.mixture import footprints, local_widths, typical_width
 from splatpack.optimize.importance.prior import unhidden_terms
 from splatpack.scene import Splats
 
-_PLACE_POWER, _OWN_POWER = 0.3, 0.7
-"""Merging weighs a splat by these powers of how well its neighbourhood is seen, and of how well it is seen
-beside that. The first depends on where the views happened to fall, and so is trusted less. Chosen on an
-object, an interior and a survey, at a half and an eighth of the splats; powers of 1 lose up to 2 dB."""
-_NEIGHBOURHOOD = 256
-"""Splats along the Morton curve."""
+_TRUST = 0.45
+"""The power to which measured visibility is raised, since merging lays bare what was hidden. On an object and
+on a survey, 0.4 to 0.55 is best at an eighth of the splats, where 1 loses up to 2 dB."""
 _LEAST_CONTRAST, _MOST_CONTRAST = 0.02, 1e3
 """Squared colour differences. What lies behind a splat may itself be merged away."""
 _GEOMETRY_GAINS = {SHIFT: (0.0, 0.04), TURN: (0.0, 0.1), SCALE: (0.27, 0.075)}
@@ -52,10 +49,8 @@ class Exposure(NamedTuple):
 
     @property
     def weights(self) -> np.ndarray:
-        """For merging splats in Morton order: how well each is seen."""
-        own, runs = self.densities[:, 0], np.arange(len(self.densities)) // _NEIGHBOURHOOD
-        place = (np.bincount(runs, np.sqrt(own)) / np.bincount(runs))[runs] ** 2
-        return place**_PLACE_POWER * (own / place) ** _OWN_POWER
+        """For merging: how well each splat is seen."""
+        return self.densities[:, 0] ** _TRUST
 
     @property
     def contrasts(self) -> np.ndarray:
