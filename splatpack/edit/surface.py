@@ -39,6 +39,8 @@ class Surface:
     splat_flatness: np.ndarray
     strokes: np.ndarray
     """The long axis of each slender splat that lies in its surface, and zero for any other."""
+    log_lengths: np.ndarray
+    """Of each splat's longest axis."""
     light: np.ndarray
     """The mean correlation, along each axis, of brightness with position among neighbours."""
 
@@ -82,6 +84,7 @@ class Surface:
             own_axes[np.arange(len(rows)), :, sample.log_scales.argmin(1)],
             (1 - np.exp(log_scales[:, 0] - log_scales[:, 1])) ** 2,
             strokes * (in_surface & (log_scales[:, 2] - log_scales[:, 1] > 0.7))[:, None],
+            log_scales[:, 2],
             slopes.mean(0) / _NEIGHBOURS,
         )
 
@@ -129,7 +132,11 @@ class Surface:
         # Tables, beds and seats are in its lower half.
         shelves = level * between
         lean = shelves @ heights / (shelves.sum() + 0.001 * len(heights))
-        found[:, 0] *= np.exp(np.minimum(0.1 + 5 * np.array([-lean, lean]), 0))
+        # A ceiling is plainer than a floor and is photographed less, so its splats are larger.
+        ends = (level * (side * heights > 0.38) + 1e-12 for side in (1, -1))
+        top, bottom = (np.average(self.log_lengths, weights=end) for end in ends)
+        upward = 2 * (top - bottom) - 5 * lean
+        found[:, 0] *= np.exp(np.minimum(0.1 + np.array([upward, -upward]), 0))
         # Most of the edges on its walls, doors and curtains are plumb.
         along = abs(self.strokes[between] @ axis)
         found[:, 0] *= 1 + 3 * np.sum(along > 0.985) / (np.count_nonzero(along) + 50)

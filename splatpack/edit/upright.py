@@ -4,7 +4,7 @@ Candidate directions are the commonest surface normals, the scene's principal ax
 Each, with either sign, collects evidence in points, where one point is about a factor of e in the odds:
 
 * a floor: a level sheet that spans the scene, with things on it and next to nothing under it;
-* between a floor and a ceiling, shelves that are low and edges that are plumb;
+* between a floor and a ceiling, shelves that are low, edges that are plumb, and finer splats below;
 * surfaces that are either level or plumb;
 * light from above: the upper side of a thing is the brighter one;
 * cameras, which are held level; or else the conventions of files, which decide for a lone object.

@@ -80,6 +80,14 @@ def test_each_kind_goes_and_every_real_thing_stays_at_any_tilt_and_unit(littered
         assert len(rows) >= 0.9 * np.sum(names == kind)
 
 
+def test_a_needle_that_spans_a_room_stays_and_one_that_pierces_it_goes():
+    room, plumb = captures.room(), Rotation.from_euler("z", 90, True)
+    pole = splats([(-1.2, -1.3, -1.2)], (0.65, 0.01, 0.01), turns=plumb)
+    lance = splats([(1, -1.3, 0)], (1.3, 0.01, 0.01), turns=plumb * Rotation.from_euler("y", 20, True))
+    found = find_debris(MemorySource(Splats.concatenate([pole, lance, room])))
+    assert found["needles"].tolist() == [1]
+
+
 def test_a_scene_with_too_many_cells_is_judged_more_coarsely(littered, monkeypatch):
     scene, names = littered
     monkeypatch.setattr(survey, "_MOST_CELLS", 2000)

@@ -122,7 +122,7 @@ def _haze(cells: Cells, mist: np.ndarray, in_body: np.ndarray, body: Neighbourho
 
 
 def _stray_needles(needles: Needles, body: Neighbourhood) -> np.ndarray:
-    """Whether some of each needle is in free space, unless it spans a gap from tip to tip, as a rope does."""
+    """Whether some of each needle is in free space, unless its tips span a gap, as a rope's do."""
     held = body.holds(_stations(needles).reshape(-1, 3), _TIP_GAP).reshape(-1, len(_STATIONS))
     first_tip, _, middle, _, second_tip = held.T
     return ~(held.all(1) | (first_tip & ~middle & second_tip))
