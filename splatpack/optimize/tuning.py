@@ -63,6 +63,13 @@ class Tuning:
     """Widths. Nobody looks at a part from a narrower gap."""
     coverage_draws: tuple[float, float] = (2.5, 2.5e6)
     """Splats that close-ups of unseen parts may draw: so many for each splat, and so many in a scene."""
+    opaque: float = 0.004
+    """The transmittance at which the encoder's renders stop blending: one step of an 8-bit screen."""
+    measuring_zoom: float = 0.6
+    """Likely views measure at this share of their resolution, which is that of a close-up."""
+    sharpening: float = 0.12
+    """Of the screen filter's variance, what sensitivities to shape allow for. Visitors see three times the
+    detail that measuring views do, and so resolve the needles that the filter blurs."""
 
     attention_bits: float = 4.0
     """Sets how many bits follow the likely views: they then give a third of a splat's worth, and the floor

@@ -118,13 +118,13 @@ def cell_opacity(shape: Any, cell: int, clear: Any) -> Any:
 
 @fused_kernel
 def blend_tiles(
-    rows: Any, entries: Any, starts: Any, first: int, last: int, resume: bool, background: Any,
+    rows: Any, entries: Any, starts: Any, first: int, last: int, resume: bool, opaque: float, background: Any,
     image: Any, transmittance: Any, depths: Any, touched: Any, stops: Any, drawn: Any,
 ) -> None:  # fmt: skip
     """Blend sorted lists into the images: over what they hold if `resume`, and with `depths` if not empty.
 
     Each list shrinks to the entries that coloured a pixel: it ends at `stops[tile]`, `touched` gives each
-    one's cells, and `drawn` is set for its row.
+    one's cells, and `drawn` is set for its row. A cell is finished once its transmittance is below `opaque`.
     """
     state = scratch(_STATE)
     height, width = transmittance.shape
@@ -148,7 +148,7 @@ def blend_tiles(
         for batch in range(starts[tile], stop, _BATCH):
             unfinished = 0
             for cell in range(64):
-                unfinished |= (bits(load(state, cell * _CELL + _CLEAR) >= MIN_TRANSMITTANCE) != 0) << cell
+                unfinished |= (bits(load(state, cell * _CELL + _CLEAR) >= opaque) != 0) << cell
             if not unfinished:
                 break
             # Cull the whole batch first, without branches, so that the CPU overlaps the cache misses.

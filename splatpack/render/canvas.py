@@ -30,8 +30,8 @@ class Blend(NamedTuple):
 class Canvas:
     """Blends projected splats all at once, or in batches from near to far. Depth maps need all at once."""
 
-    def __init__(self, width: int, height: int, depth: bool = False) -> None:
-        self.size = width, height
+    def __init__(self, width: int, height: int, depth: bool = False, opaque: float = blending.MIN_TRANSMITTANCE) -> None:
+        self.size, self._opaque = (width, height), opaque
         self.image = np.empty((height, width, 3), np.float32)
         self.transmittance = np.empty((height, width), np.float32)
         self.depths = np.empty((2 * depth, height, width), np.float32)
@@ -53,7 +53,7 @@ class Canvas:
 
         def draw(tiles: tuple[int, int]) -> None:
             sort_tiles(*lists, *tiles, np.empty(longest, np.int64), np.empty(2048, np.uint32))
-            blending.blend_tiles(rows, *lists, *tiles, self._started, *images, *record)
+            blending.blend_tiles(rows, *lists, *tiles, self._started, self._opaque, *images, *record)
 
         parallel_map(draw, lists.shares())
         self._started = True

@@ -41,10 +41,10 @@ class Frame:
     the background that shows, so `image + transmittance[..., None]` turns black behind into white.
     """
 
-    def __init__(self, table: SplatTable, camera: Camera, near: float, background: Any, depth: bool) -> None:
+    def __init__(self, table: SplatTable, camera: Camera, near: float, background: Any, depth: bool, opaque: float = blending.MIN_TRANSMITTANCE) -> None:
         self.camera, self.view, self._table = camera, View.of(camera, near, table.meta), table
         self.projection = project(table, table.blocks_in(Frustum.of(camera, near, table.meta)), self.view)
-        canvas = Canvas(camera.width, camera.height, depth)
+        canvas = Canvas(camera.width, camera.height, depth, opaque)
         self.blend = canvas.blend(self.projection.rows, self.projection.runs, background)
         self.image, self.transmittance = canvas.image, canvas.transmittance
         self.mean_depth: np.ndarray | None = canvas.depths[0] if depth else None

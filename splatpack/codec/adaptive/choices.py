@@ -52,7 +52,7 @@ from splatpack.kernels.simd import (
 from splatpack.scene import SH_C0
 
 _COARSEST_SHAPE, _COARSEST_ANGLE, COARSEST_COLOUR = 0.5, 1.5, -1.0
-_MOST_STEP_BITS = 5.0
+_MOST_STEP_BITS = 8.0
 _LEAST_WEIGHT = 600  # Of a direction, where the commonest has 255 squared.
 _SWEEPS = 3
 _SH_BIAS = 1.5  # Rounding towards zero errs the same way in neighbours, so it costs more than it seems to.

@@ -15,8 +15,10 @@ from splatpack.codec.adaptive.goals import Goals
 from splatpack.codec.adaptive.layout import (
     COLOUR_STEP,
     CONTEXTS,
+    FIXED,
     HIDDEN,
     KNOWN_SIGNALS,
+    NEAR_SIGNAL,
     SH,
     SIGNALS,
     SLOT_STEP,
@@ -56,7 +58,11 @@ Sample = Sequence[tuple[Goals, np.ndarray]]
 """Runs of neighbouring splats: goals, and the rows of them that are kept."""
 
 _BATCH = 8
-_EPOCHS = 8
+_EPOCHS = 2, 4, 6
+"""Of each round. A round learns from what the encoder chose with the model of the round before."""
+_STEP_NATS = 1.4  # What an octave of a step saves: it serves about two values.
+_MOST_COARSER = 2.0  # Octaves. A step that misses by more is corrected in the file.
+_STEP_JITTER = 0.25  # Octaves.
 _RATE = 0.012
 _DECAY = 0.02
 _SMALLEST_FOR_NETWORK = 6000
@@ -85,14 +91,27 @@ def fit_stage(sample: Sample, price: float, sh_degree: int, flat: bool = False) 
     weights = np.zeros(_WEIGHTS, np.float32)
     if sum(len(rows) for _, rows in sample) >= _SMALLEST_FOR_NETWORK:
         weights[:_INPUT_WEIGHTS] = np.random.default_rng(0).normal(0, 0.08, _INPUT_WEIGHTS)
-    # The second fit sees what the encoder chooses once it has real frequencies to go by.
-    for second in (False, True):
+    for epochs in _EPOCHS:
         record = _record(stage, sample, price)
-        tables |= _fit_sh(record, k) | ({} if second else _fit_norms(record))
-        tables |= _fit_network(record, tables, weights, _EPOCHS if second else _EPOCHS // 4)
+        tables |= _fit_sh(record, k) | (_fit_norms(record) if epochs == _EPOCHS[0] else {})
+        tables |= _fit_network(_jittered(record), tables, weights, epochs)
         stage = recount(stage.bind(tables, sh_degree), sample, price)
         tables = dict(stage.tables)
-    return recount(stage, sample, price)
+    return stage
+
+
+def _jittered(record: np.ndarray) -> np.ndarray:
+    """`record`, with noise on the neighbours' steps.
+
+    Steps are seldom corrected, so those of the neighbours are the network's own predictions. If it trusts
+    them fully, a small bias builds up along a block, and moves every step by as much as an octave.
+    """
+    steps, rng = np.flatnonzero(SLOT_STEP == FIXED), np.random.default_rng(0)
+    noise = rng.normal(0, _STEP_JITTER, (len(record), len(steps) + 1, LANES))
+    noise = noise[:, 1:] + 0.7 * noise[:, :1]
+    record[:, NEAR_SIGNAL[steps]] += noise
+    record[:, DEPARTURES + steps] -= noise
+    return record
 
 
 def _record(stage: AdaptiveStage, sample: Sample, price: float) -> np.ndarray:
@@ -155,7 +174,11 @@ def _fit_norms(record: np.ndarray) -> dict[str, np.ndarray]:
 def _fit_network(
     record: np.ndarray, tables: dict[str, Any], weights: np.ndarray, epochs: int
 ) -> dict[str, np.ndarray]:
-    """Adam, from `weights` and in place, on the code length under a distribution with exponential tails."""
+    """Adam, from `weights` and in place, on the code length under a distribution with exponential tails.
+
+    A step is fitted to what it costs instead: the error grows fourfold with each octave that it is too
+    coarse, and the bits only by one with each that it is too fine.
+    """
     norms, units = tables["norms"].astype(np.float32), tables["units"].astype(np.float32)[:, None]
     data = aligned_zeros((len(record), SH_RECORD, LANES))
     signals = (record[:, :SIGNALS] - norms[:, :1]) * norms[:, 1:]
@@ -168,7 +191,7 @@ def _fit_network(
     batches = rng.permutation(np.resize(rng.permutation(len(data)), steps * _BATCH)).reshape(steps, _BATCH)
     slopes, moments = np.zeros_like(weights), np.zeros((2, _WEIGHTS), np.float32)
     work = aligned_zeros((_BATCH, SLOTS + 1, _LAYER)), aligned_zeros((_BATCH, SLOTS, 2, LANES))
-    _train(data, batches, weights, slopes, moments, *_layers(weights), *_layers(slopes), *work)
+    _train(data, np.exp2(units[:, 0]), batches, weights, slopes, moments, *_layers(weights), *_layers(slopes), *work)
     inputs, heads = _layers(np.rint(weights / WEIGHT_UNIT).astype(np.int8))
     return {"inputs": inputs, "heads": heads}
 
@@ -186,7 +209,7 @@ def _total(first: Any, second: Any) -> Any:
 
 @exact_kernel
 def _train(
-    data: Any, batches: Any, weights: Any, slopes: Any, moments: Any,
+    data: Any, units: Any, batches: Any, weights: Any, slopes: Any, moments: Any,
     inputs: Any, heads: Any, by_inputs: Any, by_heads: Any, hidden: Any, by_outputs: Any,
 ) -> None:  # fmt: skip
     zero, columns = broadcast(0.0), data.shape[1]
@@ -203,6 +226,9 @@ def _train(
                 root = sqrt(0.25 + miss * miss / blurred)
                 by_spread = maximum(1.0 - miss * miss / (blurred * root), -12.0) * variance / blurred * 0.69
                 by_mean = -miss / (blurred * root) if coded else zero
+                if SLOT_STEP[slot] == FIXED:
+                    coarser = minimum(maximum(miss * -units[slot], -30.0), _MOST_COARSER)
+                    by_mean = (exp2(coarser * 2.0) - 1.0) * (units[slot] * _STEP_NATS)
                 store(by_outputs, (n * SLOTS + slot) * 2 * LANES, (by_mean, by_spread))
         for slot in range(SLOTS - 1, -1, -1):
             for column in range(SKIP + slot + 1):

@@ -62,9 +62,7 @@ class Targets:
             if time.time() >= self._deadline:
                 return
             zoom = _EARLY_ZOOM if step < _EARLY_SHARE * steps and not finishing else _LATE_ZOOM
-            shot = self._source.shoot(
-                view.camera.resized(max(1, round(view.camera.width * zoom))).replace(background=0)
-            )
+            shot = self._source.shoot(view.zoomed(zoom).replace(background=0))
             weight = shot.brightening**2 / self._unit * 10 ** (view.allowance_db / -10)
             slowed = np.interp(step / steps, [1 - _SLOWING_SHARE, 1], [1, _LAST_PACE])
             yield Target(shot, weight, (_FINISHING_PACE if finishing else 1.0) * float(slowed))

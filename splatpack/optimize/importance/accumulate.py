@@ -72,7 +72,8 @@ def view_terms(subject: Subject, shot: Shot, floor: float = 1.0) -> ViewTerms:
     terms = aligned_empty((-(-count // LANES) * LANES, LANES))
     totals = totals.take(frame.drawn_rows, axis=0)
     terms[:count, :2] = totals[:count, :2]
-    _closed_forms(subject.table.rows, frame.table_rows[:count], frame.view, terms)
+    closer = frame.view._replace(filter_variance=TUNING.sharpening * frame.view.filter_variance)
+    _closed_forms(subject.table.rows, frame.table_rows[:count], closer, terms)
     filled = 1 - frame.transmittance
     allowed = 3 * floor / shot.brightening**2 * _pixels_that_count(filled)
     model = TUNING.dropped_gain, kept_bits(subject.renderer.scene.sh_degree), 3 * floor / shot.brightening**2
@@ -157,7 +158,9 @@ def _sum_squares(
                 for channel in range(3):
                     state[at + channel * LANES] = image[np.uint64(top + y), np.uint64(left + x), channel]
         for n in range(starts[tile], stop):
-            prefetch(rows, (entries[np.uint64(min(n + 8, stop - 1))] & ROW_MASK) * LANES)
+            ahead = entries[np.uint64(min(n + 8, stop - 1))] & ROW_MASK
+            prefetch(rows, ahead * LANES)
+            prefetch(totals, ahead * 3)
             row, cells = entries[np.uint64(n)] & ROW_MASK, touched[np.uint64(n)]
             shape = tile_shape(rows, row, left, top)
             red, green, blue = rows[row, ROW_COLOUR], rows[row, ROW_COLOUR + 1], rows[row, ROW_COLOUR + 2]

@@ -70,7 +70,7 @@ def measure(
     coverage, likely = Coverage(planner), planner.likely(max(1, round(effort * TUNING.likely_views)))
 
     def draw(view: View) -> tuple[ViewTerms, float, np.ndarray, int]:
-        shot = subject.shoot(view.camera, depth=True)
+        shot = subject.shoot(view.zoomed(TUNING.measuring_zoom if view.weight else 1), depth=True)
         terms = view_terms(subject, shot, nominal_error(view.floor_db))
         gain = shot.brightening**2 / shot.frame.image.size
         return terms, gain, coverage.sides_tried(shot.frame), len(shot.frame.blend.lists.entries)

@@ -77,7 +77,7 @@ class Subject:
 
     def shoot(self, camera: Camera, brightening: float | None = None, depth: bool = False) -> Shot:
         """Draw a view. Without `brightening`, it is exposed by its own highlights."""
-        frame = self.renderer.frame(camera, 0.0, depth)
+        frame = Frame(self.table, camera, camera.near or self.renderer.near, 0.0, depth, TUNING.opaque)
         gain = brightening or exposure(frame.image, frame.transmittance)
         if shade := camera.background[0]:
             frame.image += (frame.transmittance * np.float32(shade / gain))[..., None]
