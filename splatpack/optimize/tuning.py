@@ -97,12 +97,12 @@ class Tuning:
     """Above a price of 1, `worth_bits` and the `faint_` pair rise only with these powers of it. A tight
     size is better met by merging and by coarse steps than by holes."""
     position_gain: float = 1.5
-    shape_gain: float = 2.0
-    alpha_gain: float = 1.4
+    shape_gain: float = 1.7
+    alpha_gain: float = 1.2
     """The rendered cost of real rounding errors, over that of small errors in one splat."""
     made_up: float = 0.8
     """How much of a scale's error, of the part that opacity could make up for, it does."""
-    faint_bits: float = 400.0
+    faint_bits: float = 200.0
     faint_colour_bits: float = 50.0
     """Geometry, and colour, are weighed as if each splat were worth this much more. Coarse errors in faint
     splats show beyond their sensitivity: their tails come out past edges, and all blur them alike."""
