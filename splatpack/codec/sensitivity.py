@@ -66,7 +66,7 @@ class Sensitivity:
         return len(self.rows)
 
     def __getitem__(self, rows: Any) -> Sensitivity:
-        if not isinstance(rows, slice):
-            rows = np.arange(len(self))[rows]
-            return replace(self, rows=self.rows.take(rows, 0), directions=self.directions.take(rows, 0))
-        return replace(self, rows=self.rows[rows], directions=self.directions[rows])
+        if isinstance(rows, slice):
+            return replace(self, rows=self.rows[rows], directions=self.directions[rows])
+        rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows
+        return replace(self, rows=self.rows.take(rows, 0), directions=self.directions.take(rows, 0))

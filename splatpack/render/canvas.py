@@ -30,7 +30,9 @@ class Blend(NamedTuple):
 class Canvas:
     """Blends projected splats all at once, or in batches from near to far. Depth maps need all at once."""
 
-    def __init__(self, width: int, height: int, depth: bool = False, opaque: float = blending.MIN_TRANSMITTANCE) -> None:
+    def __init__(
+        self, width: int, height: int, depth: bool = False, opaque: float = blending.MIN_TRANSMITTANCE
+    ) -> None:
         self.size, self._opaque = (width, height), opaque
         self.image = np.empty((height, width, 3), np.float32)
         self.transmittance = np.empty((height, width), np.float32)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,19 @@ class Gradients:
     sh_rest: np.ndarray
 
 
+class Draft(NamedTuple):
+    """Shortcuts for pictures that are only measured. The defaults take none."""
+
+    opaque: float = blending.MIN_TRANSMITTANCE
+    """The transmittance at which blending stops."""
+    sampling: float = 1.0
+    """The camera has this share of the rows and columns of a larger picture, whose screen filter applies.
+    Its pixels are then a sample of that picture's, and give the same mean error."""
+
+
+EXACT = Draft()
+
+
 class Frame:
     """A picture, with the state that its gradients need. Leave its arrays unchanged until they are taken.
 
@@ -41,10 +54,19 @@ class Frame:
     the background that shows, so `image + transmittance[..., None]` turns black behind into white.
     """
 
-    def __init__(self, table: SplatTable, camera: Camera, near: float, background: Any, depth: bool, opaque: float = blending.MIN_TRANSMITTANCE) -> None:
-        self.camera, self.view, self._table = camera, View.of(camera, near, table.meta), table
+    def __init__(
+        self,
+        table: SplatTable,
+        camera: Camera,
+        near: float,
+        background: Any,
+        depth: bool,
+        draft: Draft = EXACT,
+    ) -> None:
+        self.camera, self.draft, self._table, view = camera, draft, table, View.of(camera, near, table.meta)
+        self.view = view._replace(filter_variance=view.filter_variance * draft.sampling**2)
         self.projection = project(table, table.blocks_in(Frustum.of(camera, near, table.meta)), self.view)
-        canvas = Canvas(camera.width, camera.height, depth, opaque)
+        canvas = Canvas(camera.width, camera.height, depth, draft.opaque)
         self.blend = canvas.blend(self.projection.rows, self.projection.runs, background)
         self.image, self.transmittance = canvas.image, canvas.transmittance
         self.mean_depth: np.ndarray | None = canvas.depths[0] if depth else None

@@ -95,7 +95,8 @@ def fit_stage(sample: Sample, price: float, sh_degree: int, flat: bool = False) 
         record = _record(stage, sample, price)
         tables |= _fit_sh(record, k) | (_fit_norms(record) if epochs == _EPOCHS[0] else {})
         tables |= _fit_network(_jittered(record), tables, weights, epochs)
-        stage = recount(stage.bind(tables, sh_degree), sample, price)
+        stride = 1 if epochs == _EPOCHS[-1] else 1 + len(sample) // 8
+        stage = recount(stage.bind(tables, sh_degree), sample[::stride], price)
         tables = dict(stage.tables)
     return stage
 
@@ -191,7 +192,17 @@ def _fit_network(
     batches = rng.permutation(np.resize(rng.permutation(len(data)), steps * _BATCH)).reshape(steps, _BATCH)
     slopes, moments = np.zeros_like(weights), np.zeros((2, _WEIGHTS), np.float32)
     work = aligned_zeros((_BATCH, SLOTS + 1, _LAYER)), aligned_zeros((_BATCH, SLOTS, 2, LANES))
-    _train(data, np.exp2(units[:, 0]), batches, weights, slopes, moments, *_layers(weights), *_layers(slopes), *work)
+    _train(
+        data,
+        np.exp2(units[:, 0]),
+        batches,
+        weights,
+        slopes,
+        moments,
+        *_layers(weights),
+        *_layers(slopes),
+        *work,
+    )
     inputs, heads = _layers(np.rint(weights / WEIGHT_UNIT).astype(np.int8))
     return {"inputs": inputs, "heads": heads}
 

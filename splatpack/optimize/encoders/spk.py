@@ -30,7 +30,7 @@ from splatpack.scene import Splats
 from splatpack.source import Header, Source
 
 _BLOCK_SPLATS = 1 << 14
-_RUN_SPLATS, _TRAINING_SPLATS = 4096, 48_000
+_RUN_SPLATS, _TRAINING_SPLATS = 2048, 48_000
 
 
 @dataclass(frozen=True)

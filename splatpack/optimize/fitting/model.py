@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from splatpack.optimize.tuning import TUNING
 from splatpack.codec.adaptive.goals import BITS_PER_SQUARED_STEP
 from splatpack.edit.mixture import log_widths
 from splatpack.kernels.simd import LANES, aligned_zeros
@@ -79,7 +78,7 @@ class Model:
         if self._now >= self._next_tuning:
             self._tune()
         table, target, self._now = self._table, picture.shot.frame, self._now + 1
-        frame = Frame(table, target.camera, target.view.near, 0.0, False, TUNING.opaque)
+        frame = Frame(table, target.camera, target.view.near, 0.0, False, target.draft)
         d_image, d_clear = np.empty_like(frame.image), np.empty_like(frame.transmittance)
         images = frame.image, frame.transmittance, target.image, target.transmittance, d_image, d_clear
         weight = picture.weight / d_image.size

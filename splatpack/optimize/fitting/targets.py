@@ -17,8 +17,8 @@ from splatpack.render.camera import Camera
 from splatpack.scene import Splats
 
 _LIKELY_VIEWS, _CLOSE_UPS = 60, 30  # In each batch.
-_EARLY_ZOOM, _LATE_ZOOM, _EARLY_SHARE = 0.7, 1.1, 0.7
-"""Smaller pictures teach nearly as much, in less time, until only fine detail is left to learn."""
+_EARLY_SAMPLING, _LATE_SAMPLING, _EARLY_SHARE = 0.4, 0.55, 0.7
+"""A sample of the pixels teaches nearly as much as all, above all until only fine detail is left to learn."""
 _SLOWING_SHARE, _FINISHING_PACE, _LAST_PACE = 0.6, 0.7, 0.05
 _FIRST_SEED, _LAST_SEED = 1 << 40, 1 << 62  # Above the seeds of all held-out views.
 
@@ -61,8 +61,8 @@ class Targets:
         for step, view in zip(range(steps), self._views(), strict=False):
             if time.time() >= self._deadline:
                 return
-            zoom = _EARLY_ZOOM if step < _EARLY_SHARE * steps and not finishing else _LATE_ZOOM
-            shot = self._source.shoot(view.zoomed(zoom).replace(background=0))
+            sampling = _EARLY_SAMPLING if step < _EARLY_SHARE * steps and not finishing else _LATE_SAMPLING
+            shot = self._source.shoot(view.camera.replace(background=0), sampling=sampling)
             weight = shot.brightening**2 / self._unit * 10 ** (view.allowance_db / -10)
             slowed = np.interp(step / steps, [1 - _SLOWING_SHARE, 1], [1, _LAST_PACE])
             yield Target(shot, weight, (_FINISHING_PACE if finishing else 1.0) * float(slowed))

@@ -70,7 +70,8 @@ def measure(
     coverage, likely = Coverage(planner), planner.likely(max(1, round(effort * TUNING.likely_views)))
 
     def draw(view: View) -> tuple[ViewTerms, float, np.ndarray, int]:
-        shot = subject.shoot(view.zoomed(TUNING.measuring_zoom if view.weight else 1), depth=True)
+        zoom = TUNING.measuring_zoom if view.weight else 1
+        shot = subject.shoot(view.camera.resized(math.ceil(zoom * view.camera.width)), depth=True)
         terms = view_terms(subject, shot, nominal_error(view.floor_db))
         gain = shot.brightening**2 / shot.frame.image.size
         return terms, gain, coverage.sides_tried(shot.frame), len(shot.frame.blend.lists.entries)

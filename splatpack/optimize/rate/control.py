@@ -32,6 +32,8 @@ _REFIT_OCTAVES = 0.6
 _PILOT_STRIDE = 4
 _UNEVEN_OCTAVES = 0.6
 """How far one region's price may stray from the others', to save encoding them all again: about 1.5 dB."""
+_FAR_OCTAVES = 1.0
+"""A region that was encoded this far from the price that later ones suggest is encoded again."""
 _CORRECTIONS, _LIFTS = 3, 2
 
 
@@ -49,6 +51,12 @@ class Encoding:
     @property
     def count(self) -> int:
         return sum(part.kept for part in self.parts)
+
+    @property
+    def price(self) -> float:
+        """The mean of the parts' prices, on a logarithmic scale."""
+        shares = [part.source.share for part in self.parts]
+        return float(2 ** np.average(np.log2([part.price for part in self.parts]), weights=shares))
 
     @property
     def grade(self) -> Grade | None:
@@ -104,8 +112,7 @@ def finish(
 ) -> Trial[Encoding]:
     """From a `rough_encoding` to the one that best meets the target."""
     if len(best.result.parts) < len(regions):
-        price = target.part(sum(region.share for region in best.result.regions)).next_price(best)
-        best = _from_pilots(job, best, regions, target, price)
+        best = _corrected(job, _from_pilots(job, best, regions, target), target)
     encode = partial(attempt, job, best.result.encoder, regions)
     best = search(
         target, partial(encode, target), target.next_price(best), [best], regions[0].request.deadline
@@ -153,19 +160,38 @@ def _fitted(encoder: Encoder, sample: Sequence[Measured], price: float, merges: 
 
 
 def _from_pilots(
-    job: Job, pilot: Trial[Encoding], regions: Sequence[MeasuredRegion], target: Target, price: float
+    job: Job, best: Trial[Encoding], regions: Sequence[MeasuredRegion], target: Target
 ) -> Trial[Encoding]:
-    """Encode the other regions once, and then only as many again as it takes to meet the target."""
-    encoding, encoder = pilot.result, pilot.result.encoder
-    if abs(math.log2(price / pilot.price)) > _UNEVEN_OCTAVES:
-        encoding = Encoding(encoder, [])
-    done = {region.region.index for region in encoding.regions}
-    rest = [region for region in regions if region.region.index not in done]
-    price *= (price / pilot.price) ** (len(done) / len(rest))
-    best = trial_of(job, encoding.with_parts(encode_regions(job, encoder, rest, price)), target, price)
+    """Encode the other regions in two waves, each at the price that all before it suggest.
+
+    The last wave also makes up for what the others missed, as far as prices may differ.
+    """
+    encoder = best.result.encoder
+    for is_last in (False, True):
+        share = sum(region.share for region in best.result.regions)
+        price = target.part(share).next_price(best)
+        parts = [part for part in best.result.parts if abs(math.log2(part.price / price)) < _FAR_OCTAVES]
+        done = {part.source.region.index for part in parts}
+        wave = [region for region in regions if region.region.index not in done]
+        if is_last:
+            missed = sum(part.source.share * math.log2(price / part.price) for part in parts)
+            octaves = missed / sum(region.share for region in wave)
+            price = min(
+                price * 2 ** min(max(octaves, -_UNEVEN_OCTAVES), _UNEVEN_OCTAVES), target.highest_price
+            )
+        else:
+            wave = wave[:: _PILOT_STRIDE - 1]
+        encoding = Encoding(encoder, parts).with_parts(encode_regions(job, encoder, wave, price))
+        best = trial_of(job, encoding, target, encoding.price)
+    return best
+
+
+def _corrected(job: Job, best: Trial[Encoding], target: Target) -> Trial[Encoding]:
+    """Encode only as many regions again as it takes to meet the target."""
+    encoder, request = best.result.encoder, best.result.regions[0].request
     for _ in range(_CORRECTIONS):
         octaves, slack = math.log2(target.next_price(best) / best.price), target.slack(best)
-        is_final = regions[0].request.out_of_time or octaves < 0.1
+        is_final = request.out_of_time or octaves < 0.1
         if 0 <= slack <= (math.inf if is_final else target.window):
             break
         parts, weight = _to_correct(best.result.parts, octaves, bool(target.quality))

@@ -20,6 +20,7 @@ from splatpack.render.projection import ALPHA, DEPTH, FALL_Y, SLANT_X, SLANT_Y, 
 from splatpack.runtime.threads import parallel_map
 
 _SEED = 1 << 32  # Above those of all views that an encoder learns from.
+_SAMPLING = 0.5  # Every other pixel, both ways, is plenty for a mean.
 _OBJECT_FILL, _SURROUNDINGS_FILL = 0.4, 0.7
 _BURIED_DISTANCE, _BURIED_SHARE = 0.15, 0.15  # Of the way to the target, and of the picture.
 _SUSPECT, _NEAR_LEEWAY = 4.0, 1.15  # Of the median error, and of the near plane's distance.
@@ -71,7 +72,7 @@ class HeldOut:
         planner, count = ViewPlanner(subject, _SEED + seed, cameras), round(effort * TUNING.held_out_views)
 
         def shoot(view: View) -> tuple[Reference, np.ndarray] | None:
-            shot = subject.shoot(view.camera)
+            shot = subject.shoot(view.camera, sampling=_SAMPLING)
             if is_buried(shot.frame, view):
                 return None
             fill = share = 1 - float(shot.frame.transmittance.mean())
@@ -89,7 +90,10 @@ class HeldOut:
         def error(n: int, stretch: float = 1.0) -> float:
             view, brightening, *_ = self.references[n]
             camera = view.camera.replace(near=stretch * (view.camera.near or decoded.renderer.near))
-            return mse(decoded.shoot(camera, brightening).picture, self.pictures[n] * np.float32(1 / 65535))
+            return mse(
+                decoded.shoot(camera, brightening, sampling=_SAMPLING).picture,
+                self.pictures[n] * np.float32(1 / 65535),
+            )
 
         errors = np.array(parallel_map(error, range(len(self.pictures))))
         # A splat beside the eye veils all of a picture or none, as it falls to either side of the near plane.
@@ -100,7 +104,7 @@ class HeldOut:
 
 def is_buried(frame: Frame, view: View) -> bool:
     """Whether the eye is inside splats. Which of those cross the near plane is chance, at any bit rate."""
-    rows, camera = frame.projection.rows, view.camera
+    rows, camera = frame.projection.rows, frame.camera
     reach = _BURIED_DISTANCE * math.dist(camera.position, view.target)
     near = rows[frame.drawn_rows[rows[frame.drawn_rows, DEPTH] < reach]].astype(float)
     across = (near[:, [U, V]] / [camera.width, camera.height]).clip(0, 1) * [camera.width, camera.height]

@@ -47,10 +47,6 @@ class View(NamedTuple):
         """How much less is asked of it than of a likely view."""
         return max(self.floor_db - TUNING.floor_db, 0.0)
 
-    def zoomed(self, zoom: float) -> Camera:
-        """Its camera, with so many times the pixels along each side."""
-        return self.camera.resized(max(1, round(self.camera.width * zoom)))
-
 
 def generate_views(
     scene: Splats | Renderer,

@@ -11,7 +11,7 @@ import numpy as np
 from splatpack.kernels.sh_quantize import change_sh_degree
 from splatpack.optimize.tuning import TUNING
 from splatpack.render.camera import Camera
-from splatpack.render.frame import Frame
+from splatpack.render.frame import Draft, Frame
 from splatpack.render.renderer import Renderer
 from splatpack.render.table import BLOCK_ROWS, LOG_SCALE, OPACITY, POSITION
 from splatpack.scene import Splats
@@ -75,9 +75,13 @@ class Subject:
         first = blocks[:, None] * BLOCK_ROWS
         return first + np.arange(BLOCK_ROWS) % np.minimum(self.count - first, BLOCK_ROWS)
 
-    def shoot(self, camera: Camera, brightening: float | None = None, depth: bool = False) -> Shot:
-        """Draw a view. Without `brightening`, it is exposed by its own highlights."""
-        frame = Frame(self.table, camera, camera.near or self.renderer.near, 0.0, depth, TUNING.opaque)
+    def shoot(
+        self, camera: Camera, brightening: float | None = None, depth: bool = False, sampling: float = 1.0
+    ) -> Shot:
+        """Draw a view, or a `Draft`'s sample of it. Without `brightening`, its own highlights expose it."""
+        sparse = camera.resized(max(1, round(camera.width * sampling)))
+        draft = Draft(TUNING.opaque, sparse.width / camera.width)
+        frame = Frame(self.table, sparse, camera.near or self.renderer.near, 0.0, depth, draft)
         gain = brightening or exposure(frame.image, frame.transmittance)
         if shade := camera.background[0]:
             frame.image += (frame.transmittance * np.float32(shade / gain))[..., None]
