@@ -32,6 +32,7 @@ _REFIT_OCTAVES = 0.6
 _PILOT_STRIDE = 4
 _UNEVEN_OCTAVES = 0.6
 """How far one region's price may stray from the others', to save encoding them all again: about 1.5 dB."""
+_MADE_UP = _UNEVEN_OCTAVES / 2
 _FAR_OCTAVES = 1.0
 """A region that was encoded this far from the price that later ones suggest is encoded again."""
 _CORRECTIONS, _LIFTS = 3, 2
@@ -211,11 +212,8 @@ def _to_correct(
         )
         + 1e-300
     )
-    # The worst regions are the first to get more bits, and the most finely coded the first to lose some.
-    order = np.argsort(
-        -weights if octaves < 0 and by_error else [np.sign(octaves) * part.price for part in parts],
-        kind="stable",
-    )
+    # Those whose prices lie farthest the other way go first, which leaves the prices more even.
+    order = np.argsort([np.sign(octaves) * part.price for part in parts], kind="stable")
     shares = weights[order].cumsum() / weights.sum()
     count = min(max(2, int(np.count_nonzero(shares < abs(octaves) / _UNEVEN_OCTAVES)) + 1), len(parts))
     return [parts[n] for n in order[:count]], float(shares[count - 1])

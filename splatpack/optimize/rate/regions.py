@@ -24,6 +24,7 @@ from splatpack.optimize.rate.surroundings import store_surroundings
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import HeldOut, ViewErrors
 from splatpack.optimize.views.subject import Subject
+from splatpack.runtime.progress import stage
 from splatpack.scene import Splats
 from splatpack.source import MemorySource, Source
 
@@ -114,13 +115,15 @@ def measure_scene(source: Source, job: Job, request: Request) -> tuple[list[Meas
     """Cut a scene into regions and measure each. Also gives a sample for `Encoder.fitted`."""
     if tagged := request.traced or request.weights is not None:
         source, request = _with_columns(source, request.weights), replace(request, weights=None)
-    cut, name = partition(source, job, TUNING.region_splats, extras=tagged), job.unique_name("region")
+    with stage("Cutting the scene into regions", 0.05, tasks=2):
+        cut, name = partition(source, job, TUNING.region_splats, extras=tagged), job.unique_name("region")
     total, merges = sum(region.count for region in cut), request.merge and not request.keep_all
     regions = [
         MeasuredRegion(own, request, own.count / total, f"{name} {own.index}", merges=merges) for own in cut
     ]
     if len(regions) > 1:
-        store_surroundings(job, cut, [f"{own.name} surroundings" for own in regions], memory_of(regions))
+        with stage("Finding surroundings", 0.05, tasks=2):
+            store_surroundings(job, cut, [f"{own.name} surroundings" for own in regions], memory_of(regions))
     return regions, joined_sample(
         regions, job.map("Measuring the scene", _measure, regions, memory_of(regions))
     )

@@ -48,7 +48,7 @@ class Solution(NamedTuple):
 
 def solve(source: Source, job: Job, encoder: Encoder, request: Request) -> Solution:
     """The best encoding of `source` under `request`. It may miss a quality or a size that is out of reach."""
-    with stage("Measuring", 0.1 if request.refine else 0.5, tasks=3), encoder.warming_up():
+    with stage("Measuring", 0.1 if request.refine else 0.5, tasks=1), encoder.warming_up():
         regions, sample = measure_scene(source, job, request)
     limit: Limit = "quality" if request.quality else "size"
     if not regions:

@@ -90,10 +90,8 @@ class HeldOut:
         def error(n: int, stretch: float = 1.0) -> float:
             view, brightening, *_ = self.references[n]
             camera = view.camera.replace(near=stretch * (view.camera.near or decoded.renderer.near))
-            return mse(
-                decoded.shoot(camera, brightening, sampling=_SAMPLING).picture,
-                self.pictures[n] * np.float32(1 / 65535),
-            )
+            picture = decoded.shoot(camera, brightening, sampling=_SAMPLING).picture
+            return mse(picture, self.pictures[n] * np.float32(1 / 65535))
 
         errors = np.array(parallel_map(error, range(len(self.pictures))))
         # A splat beside the eye veils all of a picture or none, as it falls to either side of the near plane.

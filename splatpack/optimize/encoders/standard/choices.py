@@ -8,11 +8,14 @@ import numpy as np
 
 from splatpack.kernels.levels import nearest_level
 from splatpack.kernels.simd import LANES, broadcast, fused_helper, fused_kernel, lane, load, minimum, where
+from splatpack.kernels.simd import bits as lanes_set
 
 MATCH_BITS = 5.0
 """What a zstd match costs beyond the logarithm of its distance."""
 _WINDOW = 2048
-_ROUNDS = 3
+_ROUNDS, _TRIAL_VALUES = 2, 8192
+"""A code is fitted in so many rounds, to so many of a class's values."""
+_TRIAL_RUN = 128
 _COARSEST_STRIDE = 64
 _NEW_SYMBOL_BITS = 8
 """What it takes to add a symbol to a code's table."""
@@ -30,10 +33,13 @@ def choose_levels(targets: np.ndarray, weights: np.ndarray, levels: np.ndarray, 
 
     Entropy-constrained quantisation (Chou, Lookabaugh and Gray, 1989), from multiples of `step`.
     """
-    chosen = nearest_level(step * np.rint(targets / step), levels)
-    inputs = _kernel_inputs(targets, weights, levels)
+    stride = 1 + len(targets) // _TRIAL_VALUES
+    tried = nearest_level(step * np.rint(targets[::stride] / step), levels)
+    inputs = _kernel_inputs(targets[::stride], weights[::stride], levels)
     for _ in range(_ROUNDS):
-        _choose_levels(*inputs, code_lengths(chosen), chosen)
+        _choose_levels(*inputs, code_lengths(tried), tried)
+    chosen = np.empty(len(targets), np.uint8)
+    _choose_levels(*_kernel_inputs(targets, weights, levels), code_lengths(tried), chosen)
     return chosen
 
 
@@ -44,17 +50,22 @@ def choose_changes(
 
     `step` counts levels.
     """
-    stride = int(np.clip(round(step), 1, _COARSEST_STRIDE))
-    top = len(levels) - 1
-    below_top = top - np.interp(targets, levels, np.arange(len(levels)))
-    chosen = (top - stride * np.rint(below_top / stride).clip(0, max(top - 1, 0) // stride)).astype(np.uint8)
-    guide = np.zeros_like(chosen) if guide is None else guide
-    inputs = _kernel_inputs(targets, weights, levels)
-    for _ in range(_ROUNDS):
-        bits = code_lengths(np.diff(chosen - guide))
+    stride, top = int(np.clip(round(step), 1, _COARSEST_STRIDE)), len(levels) - 1
+    guide = np.zeros(len(targets), np.uint8) if guide is None else guide
+
+    def improved(rows: np.ndarray | slice, changes: np.ndarray) -> np.ndarray:
+        bits, chosen = code_lengths(changes), np.empty_like(guide[rows])
         bits[0] = bits.min() - 0.01  # Else splats that do not care may settle into a cycle of changes.
-        _choose_changes(*inputs, np.tile(bits, 2), guide, chosen)
-    return chosen
+        inputs = _kernel_inputs(targets[rows], weights[rows], levels)
+        _choose_changes(*inputs, np.tile(bits, 2), np.ascontiguousarray(guide[rows]), chosen)
+        return chosen
+
+    runs = np.flatnonzero(np.arange(len(targets)) // _TRIAL_RUN % (1 + len(targets) // _TRIAL_VALUES) == 0)
+    below_top = top - np.interp(targets[runs], levels, np.arange(len(levels)))
+    tried = (top - stride * np.rint(below_top / stride).clip(0, max(top - 1, 0) // stride)).astype(np.uint8)
+    for _ in range(_ROUNDS):
+        tried = improved(runs, np.diff(tried - guide[runs]))
+    return improved(slice(None), np.diff(tried - guide[runs]))
 
 
 def choose_repeats(rows: np.ndarray, values: np.ndarray, words: np.ndarray) -> np.ndarray:
@@ -118,7 +129,10 @@ def _choose_repeats(rows: Any, own: Any, bits: Any, history: Any, taken: Any) ->
     window, width = len(bits), history.shape[1]
     for n in range(len(own)):
         best, least = broadcast(0.0), broadcast(np.inf)
-        for at in range(0, window, LANES):
+        for at in range(window - LANES, -1, -LANES):
+            nearest = bits[at + LANES - 1]  # What a repeat from here or farther back costs at least.
+            if own[n] <= nearest or (at & 127 == 0 and lanes_set(least <= nearest)):
+                break
             a, b = load(history, n + at), load(history, width + n + at)
             c, d = load(history, 2 * width + n + at), load(history, 3 * width + n + at)
             cost = load(bits, at)

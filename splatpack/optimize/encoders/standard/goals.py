@@ -45,7 +45,9 @@ class Goals(NamedTuple):
     """How much log alpha makes up for an error in each log scale."""
 
     def take(self, order: np.ndarray | slice) -> Goals:
-        return Goals(*(column[order] for column in self))
+        if isinstance(order, slice):
+            return Goals(*(column[order] for column in self))
+        return Goals(*(column.take(order, axis=0) for column in self))
 
     def alphas_for(self, log_scales: np.ndarray) -> np.ndarray:
         """The log alphas that best go with these decoded scales."""
@@ -67,15 +69,16 @@ def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
     splats, weights = region.splats, error_weights(region.sensitivity[rows], price)
     log_scales = splats.log_scales[rows].astype(float).clip(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT)
     axes = np.argsort(-log_scales, axis=1, kind="stable")
+    firsts = 3 * np.arange(len(rows))[:, None]
 
     def along(triples: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(triples, axes, 1)
+        return triples.take(axes + firsts)
 
     pulls = weights.coupling / (weights.opacity[:, None] + 1e-36)
     turn_weights, scale_weights = in_bits(weights.turns, price), in_bits(weights.scales, price)
     widened = _widen_thin_axes(along(log_scales), along(scale_weights))
     for column, values in zip((log_scales, scale_weights), widened, strict=True):
-        np.put_along_axis(column, axes, values, 1)
+        column.put(axes + firsts, values)
     scale_weights += _LEAST_SCALE_WEIGHT
     if splats.meta.mode == "2dgs":
         log_scales[:, 2], scale_weights[:, 2], pulls[:, 2] = -_LOG_SCALE_LIMIT, 1 / _LARGEST_WEIGHT, 0

@@ -16,7 +16,9 @@ SLIDE, _EVEN_SHIFT = 0.1, 0.3
 move: in picking a lattice point, and in picking the lattice."""
 _AROUND = (np.indices((3, 3, 3)).reshape(3, -1).T[np.r_[13, :13, 14:27]] - 1).astype(np.float32)
 _FLAT_AROUND = _AROUND[_AROUND[:, 2] == 0]
-_UNITS = np.eye(4)[1:]
+_PRODUCTS = multiply(np.arange(1, 5), np.eye(4, dtype=int)[1:])
+_TIMES_UNITS, _UNIT_SIGNS = abs(_PRODUCTS) - 1, np.sign(_PRODUCTS).astype(float)
+"""A quaternion times i, j or k is its own parts in another order, and with these signs."""
 
 
 class Parts(NamedTuple):
@@ -69,7 +71,7 @@ def snap_rotations(goals: Goals, steps: np.ndarray, parts: Parts) -> np.ndarray:
 
 def turn_rows(rotations: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(n, 3, 4): the error of storing another quaternion is the sum of its squared products with these."""
-    return multiply(rotations[:, None], _UNITS) * (2 * np.sqrt(weights))[:, :, None]
+    return (rotations.take(_TIMES_UNITS, 1) * _UNIT_SIGNS) * (2 * np.sqrt(weights))[:, :, None]
 
 
 def _snap(exact: np.ndarray, metric: np.ndarray, moves: np.ndarray) -> np.ndarray:

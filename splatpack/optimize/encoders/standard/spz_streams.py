@@ -67,7 +67,7 @@ def _position_order(fixed: np.ndarray, labels: np.ndarray) -> np.ndarray:
         x, y, z = (fixed[order[run]].T + (1 << 23)).astype(np.int64)
         for shift in range(8, 25):
             slices = z >> shift << 24 | x
-            if len(np.unique(slices)) * _SLICE_SPLATS <= len(x):
+            if (1 + np.count_nonzero(np.diff(np.sort(slices)))) * _SLICE_SPLATS <= len(x):
                 break
         order[run] = order[run][np.lexsort([z, y, slices])]
     return order
