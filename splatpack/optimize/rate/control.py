@@ -177,9 +177,7 @@ def _from_pilots(
         if is_last:
             missed = sum(part.source.share * math.log2(price / part.price) for part in parts)
             octaves = missed / sum(region.share for region in wave)
-            price = min(
-                price * 2 ** min(max(octaves, -_UNEVEN_OCTAVES), _UNEVEN_OCTAVES), target.highest_price
-            )
+            price = min(price * 2 ** min(max(octaves, -_MADE_UP), _MADE_UP), target.highest_price)
         else:
             wave = wave[:: _PILOT_STRIDE - 1]
         encoding = Encoding(encoder, parts).with_parts(encode_regions(job, encoder, wave, price))
