@@ -36,6 +36,15 @@ class Merged(NamedTuple):
         return self.then(Merged(self.measured.take(kept), rows))
 
 
+def merged_for_coding(measured: Measured, price: float) -> Merged:
+    """`merge_at`, with errors that weigh more at a high price: fewer splats beat very coarse steps."""
+    merged, gain = merge_at(measured, price), (price / TUNING.coarse_price) ** TUNING.coarse_power
+    if gain <= 1:
+        return merged
+    splats, sensitivity = merged.measured
+    return merged._replace(measured=Measured(splats, sensitivity.scaled(np.full(len(splats), gain))))
+
+
 def merge_at(measured: Measured, price: float, gain: float = 1.0) -> Merged:
     """Splats keep their order, and those that are not merged keep every bit. `gain` merges harder."""
     worth = measured.sensitivity.opacity

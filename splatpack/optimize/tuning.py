@@ -113,7 +113,10 @@ class Tuning:
     merge_bits: float = 6.0
     """Two splats are merged if that alone would cost less than this many bits' worth of error."""
     tight_price: float = 9.0
-    """Above this price, about 34 dB, that bar rises with its power of 1.5: steps can get no coarser."""
+    """Above this price, about 34 dB, that bar rises with its power of 1.5."""
+    coarse_price: float = 3.0
+    coarse_power: float = 0.5
+    """Above this price, about 38 dB, the errors of splats that are left weigh more by this power of it."""
     unseen_bits: float = 0.5
     """A splat worth less is dropped without being merged, which would only cost time."""
     least_contrast: float = 0.01

@@ -13,7 +13,7 @@ import numpy as np
 from splatpack.engine.job import Job
 from splatpack.optimize.encoders.base import Encoder, Measured
 from splatpack.optimize.error_model import worth_keeping
-from splatpack.optimize.merging import merge_at
+from splatpack.optimize.merging import merged_for_coding
 from splatpack.optimize.rate.regions import (
     EncodedRegion,
     MeasuredRegion,
@@ -36,6 +36,7 @@ _MADE_UP = _UNEVEN_OCTAVES / 2
 _FAR_OCTAVES = 1.0
 """A region that was encoded this far from the price that later ones suggest is encoded again."""
 _CORRECTIONS, _LIFTS = 3, 2
+_LEAST_RESPONSE = 0.6
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,9 @@ def _first_price(sample: Sequence[Measured], regions: Sequence[MeasuredRegion], 
 
 
 def _fitted(encoder: Encoder, sample: Sequence[Measured], price: float, merges: bool) -> Encoder:
-    return encoder.fitted([merge_at(piece, price).measured if merges else piece for piece in sample], price)
+    return encoder.fitted(
+        [merged_for_coding(piece, price).measured if merges else piece for piece in sample], price
+    )
 
 
 def _from_pilots(
@@ -187,16 +190,21 @@ def _from_pilots(
 
 def _corrected(job: Job, best: Trial[Encoding], target: Target) -> Trial[Encoding]:
     """Encode only as many regions again as it takes to meet the target."""
-    encoder, request = best.result.encoder, best.result.regions[0].request
+    encoder, request, response = best.result.encoder, best.result.regions[0].request, 1.0
     for _ in range(_CORRECTIONS):
         octaves, slack = math.log2(target.next_price(best) / best.price), target.slack(best)
         is_final = request.out_of_time or octaves < 0.1
         if 0 <= slack <= (math.inf if is_final else target.window):
             break
-        parts, weight = _to_correct(best.result.parts, octaves, bool(target.quality))
-        price = float(np.exp2(np.mean(np.log2([part.price for part in parts])) + octaves / weight))
-        again = encode_regions(job, encoder, [part.source for part in parts], price)
-        best = trial_of(job, best.result.with_parts(again), target, best.price * 2**octaves)
+        parts, weight = _to_correct(best.result.parts, octaves / response, bool(target.quality))
+        price = replace(best.result, parts=parts).price * 2 ** (octaves / response / weight)
+        encoding = best.result.with_parts(
+            encode_regions(job, encoder, [part.source for part in parts], price)
+        )
+        best = trial_of(job, encoding, target, encoding.price)
+        # The share of the intended change that came about corrects the next stride.
+        response *= (target.slack(best) - slack) / (target.window / 2 - slack)
+        response = min(max(response, _LEAST_RESPONSE), 2.0)
     return best
 
 

@@ -18,7 +18,7 @@ from splatpack.errors import OptionError
 from splatpack.optimize.encoders.base import Encoder, Measured
 from splatpack.optimize.encoders.sh_degree import lower_degree
 from splatpack.optimize.importance.measure import measure, task_memory
-from splatpack.optimize.merging import Merged, merge_at
+from splatpack.optimize.merging import Merged, merged_for_coding
 from splatpack.optimize.rate.request import Request
 from splatpack.optimize.rate.surroundings import store_surroundings
 from splatpack.optimize.tuning import TUNING
@@ -86,7 +86,7 @@ class MeasuredRegion:
             sensitivity = replace(sensitivity, rows=sensitivity.rows.copy())
             sensitivity.rows[:, COLOUR] *= self.colour_weight
         stored = stored._replace(measured=Measured(splats, sensitivity))
-        return stored.then(merge_at(stored.measured, price)) if self.merges else stored
+        return stored.then(merged_for_coding(stored.measured, price)) if self.merges else stored
 
     def with_version(self, version: str, merged: Merged) -> MeasuredRegion:
         self.put(version, merged)

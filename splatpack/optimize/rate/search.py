@@ -15,7 +15,7 @@ from splatpack.runtime.report import format_size
 T = TypeVar("T")
 
 _LONGEST_STRIDE = 6.0  # Octaves of price.
-_TIGHT_SLOPE = 1.9  # How much faster a size falls once merging rises faster than the price.
+_TIGHT_SLOPE = 1.5  # How much faster a size falls once merging rises faster than the price.
 _MOST_TRIALS = 12
 _FLAT = 0.04
 """A slope this much less than the usual one means that the format has reached its limit."""
