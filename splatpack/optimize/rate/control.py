@@ -228,18 +228,20 @@ def _to_correct(
 def _lifted(job: Job, best: Trial[Encoding], target: Target) -> Trial[Encoding]:
     """With more bits for the parts that fall too far below the target, and for no others."""
     assert target.quality is not None
-    least = target.quality - TUNING.weakest_db
+    least, encoder = target.quality - TUNING.weakest_db, best.result.encoder
+    lifted = best.result.parts
     for _ in range(_LIFTS if best.grade and best.grade.psnr >= target.quality else 0):
-        weak = [part for part in best.result.parts if part.errors and part.errors.worst < least]
+        weak = [part for part in lifted if _worst(part) < least]
         if not weak or weak[0].source.request.out_of_time:
             break
-        price = best.price if best.result.encoder.one_price else min(part.price for part in weak)
-        lifted = encode_regions(job, best.result.encoder, lift_regions(job, weak, least), price)
-        better = [new for new, old in zip(lifted, weak, strict=True) if _worst(new) > _worst(old) + 0.1]
+        # A lift that gains nothing is not kept, but the next builds on it: splats at nearly equal depths
+        # change places until their positions are very fine.
+        price = best.price if encoder.one_price else min(part.price for part in weak)
+        lifted = encode_regions(job, encoder, lift_regions(job, weak, least), price)
+        before = {part.source.region.index: _worst(part) for part in best.result.parts}
+        better = [part for part in lifted if _worst(part) > min(before[part.source.region.index] + 0.5, least)]
         trial = trial_of(job, best.result.with_parts(better), target, best.price)
-        if not better or not trial.grade or trial.grade.psnr < target.quality:
-            break
-        best = trial
+        best = trial if trial.grade and trial.grade.psnr >= target.quality else best
     return best
 
 

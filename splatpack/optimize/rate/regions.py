@@ -216,4 +216,7 @@ def _lift(name: str, least_db: float, part: EncodedRegion) -> None:
             gains[shown] = np.maximum(
                 gains[shown], 10 ** (min(1.3 * lack + _LIFT_MARGIN_DB, _MOST_LIFT_DB) / 10)
             )
-    part.source.put(name, Merged(Measured(splats, sensitivity.scaled(gains)), rows))
+    sensitivity = sensitivity.scaled(gains)
+    # Errors from a changed order of blending fall only with the step of positions, not with its square.
+    np.minimum(sensitivity.shifts * gains[:, None], 1e30, out=sensitivity.shifts)
+    part.source.put(name, Merged(Measured(splats, sensitivity), rows))
