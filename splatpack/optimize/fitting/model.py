@@ -35,10 +35,10 @@ ShMode = Literal["free", "priced", "tied", "held"]
 """Higher SH may move at no cost, pay for their size, move only as entries of a palette, or not move."""
 
 # A step, as a share of the change that would make a usual splat's part of the error; and its limit.
-_SHIFT = 0.006, 0.05  # The limit is in units of the splat's size.
-_SHAPE = 0.006, 0.04
-_LOGIT = 0.12, 0.2
-_COLOUR = 0.015, 0.01
+_SHIFT = 0.01, 0.05  # The limit is in units of the splat's size.
+_SHAPE = 0.01, 0.04
+_LOGIT = 0.2, 0.2
+_COLOUR = 0.024, 0.01
 _PALETTE_PACE = 2.0
 _SH_VALUES = 8
 """About how many of a channel's higher coefficients a codec spends bits on."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,16 @@ from splatpack.optimize.importance.measure import measure
 from splatpack.optimize.views.plan import View, ViewPlanner
 from splatpack.optimize.views.subject import Shot, Subject
 from splatpack.render.camera import Camera
+from splatpack.runtime.threads import imap
 from splatpack.scene import Splats
 
 _LIKELY_VIEWS, _CLOSE_UPS = 60, 30  # In each batch.
 _EARLY_SAMPLING, _LATE_SAMPLING, _EARLY_SHARE = 0.4, 0.55, 0.7
 """A sample of the pixels teaches nearly as much as all, above all until only fine detail is left to learn."""
 _SLOWING_SHARE, _FINISHING_PACE, _LAST_PACE = 0.6, 0.7, 0.05
+_PACE_BY_STEPS = (100, 1000), (0.6, 1.15)
+"""A short fit has no time to average away the noise of long steps."""
+_DRAWN_AHEAD = 4
 _FIRST_SEED, _LAST_SEED = 1 << 40, 1 << 62  # Above the seeds of all held-out views.
 
 
@@ -54,24 +59,32 @@ class Targets:
     def measure(self, splats: Splats, effort: float) -> Sensitivity:
         """The sensitivity of other splats that stand for the source, on new views."""
         subject = Subject.among(splats, self.surroundings)
-        return measure(subject, self._cameras, effort * self.effort, self._seed(), self._deadline).sensitivity
+        return measure(
+            subject, self._cameras, effort * self.effort, _seed(self._rng), self._deadline
+        ).sensitivity
 
     def take(self, steps: int, finishing: bool = False) -> Iterator[Target]:
         """The pace falls towards the end. `finishing` is for splats that have been fitted already."""
-        for step, view in zip(range(steps), self._views(), strict=False):
-            if time.time() >= self._deadline:
-                return
+        pace = _FINISHING_PACE if finishing else np.interp(steps, *_PACE_BY_STEPS)
+
+        def target(numbered: tuple[int, View]) -> Target:
+            step, view = numbered
             sampling = _EARLY_SAMPLING if step < _EARLY_SHARE * steps and not finishing else _LATE_SAMPLING
             shot = self._source.shoot(view.camera.replace(background=0), sampling=sampling)
             weight = shot.brightening**2 / self._unit * 10 ** (view.allowance_db / -10)
             slowed = np.interp(step / steps, [1 - _SLOWING_SHARE, 1], [1, _LAST_PACE])
-            yield Target(shot, weight, (_FINISHING_PACE if finishing else 1.0) * float(slowed))
+            return Target(shot, weight, float(pace * slowed))
 
-    def _seed(self) -> int:
-        return int(self._rng.integers(_FIRST_SEED, _LAST_SEED))
+        # With a generator of their own, later seeds do not depend on how far ahead pictures are drawn.
+        views = enumerate(islice(self._views(*self._rng.spawn(1)), steps))
+        return takewhile(lambda _: time.time() < self._deadline, imap(target, views, _DRAWN_AHEAD))
 
-    def _views(self) -> Iterator[View]:
+    def _views(self, rng: np.random.Generator) -> Iterator[View]:
         while True:
-            planner = ViewPlanner(self._source, self._seed(), self._cameras)
+            planner = ViewPlanner(self._source, _seed(rng), self._cameras)
             views = planner.likely(_LIKELY_VIEWS) + planner.spot_checks(_CLOSE_UPS)
-            yield from (views[n] for n in self._rng.permutation(len(views)))
+            yield from (views[n] for n in rng.permutation(len(views)))
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(_FIRST_SEED, _LAST_SEED))

@@ -239,7 +239,9 @@ def _lifted(job: Job, best: Trial[Encoding], target: Target) -> Trial[Encoding]:
         price = best.price if encoder.one_price else min(part.price for part in weak)
         lifted = encode_regions(job, encoder, lift_regions(job, weak, least), price)
         before = {part.source.region.index: _worst(part) for part in best.result.parts}
-        better = [part for part in lifted if _worst(part) > min(before[part.source.region.index] + 0.5, least)]
+        better = [
+            part for part in lifted if _worst(part) > min(before[part.source.region.index] + 0.5, least)
+        ]
         trial = trial_of(job, best.result.with_parts(better), target, best.price)
         best = trial if trial.grade and trial.grade.psnr >= target.quality else best
     return best
