@@ -16,7 +16,7 @@ from splatpack.optimize.rate.account import account_for
 from splatpack.optimize.rate.request import Request
 from splatpack.optimize.rate.solve import Solution, solve
 from splatpack.optimize.tuning import TUNING
-from splatpack.optimize.views.plan import View
+from splatpack.optimize.views.plan import PlannedView
 from splatpack.runtime.outputs import Output
 from splatpack.source import Source
 
@@ -109,7 +109,7 @@ def _miss(solution: Solution, settings: CompressSettings) -> str | None:
     return None
 
 
-def _viewpoint(view: View) -> dict[str, list[float]]:
+def _viewpoint(view: PlannedView) -> dict[str, list[float]]:
     """With as many decimals as place the eye to a thousandth of its distance."""
     decimals = 3 - math.floor(math.log10(math.dist(view.camera.position, view.target) or 1))
     points = {"eye": view.camera.position, "target": view.target}

@@ -22,7 +22,7 @@ from splatpack.optimize.framing.orbit import Orbit, pose_of
 from splatpack.optimize.framing.sketch import Sketch
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import is_buried, judged_share
-from splatpack.optimize.views.plan import SIZE, View, ViewPlanner
+from splatpack.optimize.views.plan import SIZE, PlannedView, ViewPlanner
 from splatpack.optimize.views.rays import free_distances
 from splatpack.optimize.views.subject import Subject, exposure
 from splatpack.render.camera import Camera, as_colour
@@ -64,7 +64,7 @@ class ViewFinder:
             return [Camera.look_at((0, 0, -1), (0, 0, 0), size=SIZE)] * self._count
         planner = ViewPlanner(subject, _SEED, size=SIZE)
 
-        def in_the_open(views: list[View], count: int) -> list[View]:
+        def in_the_open(views: list[PlannedView], count: int) -> list[PlannedView]:
             buried = parallel_map(lambda view: is_buried(subject.shoot(_small(view)).frame, view), views)
             free = [view for view, inside in zip(views, buried, strict=True) if not inside]
             return picked_evenly(free if len(free) >= count else views, count) if count else []
@@ -175,9 +175,9 @@ class _Line(NamedTuple):
     """In widths."""
     up: np.ndarray
 
-    def view(self, distance: float) -> View:
+    def view(self, distance: float) -> PlannedView:
         camera = Orbit.through(self.away * min(distance, self.room), (0, 0, 0), self.up).camera(SIZE)
-        return View(camera.replace(position=camera.position + self.target), self.target, 0.0, 0.0)
+        return PlannedView(camera.replace(position=camera.position + self.target), self.target, 0.0, 0.0)
 
 
 class _Trial(NamedTuple):
@@ -214,7 +214,7 @@ def _spread_out(points: np.ndarray, widths: np.ndarray, odds: np.ndarray, count:
     return np.array(chosen, np.intp)
 
 
-def _small(view: View) -> Camera:
+def _small(view: PlannedView) -> Camera:
     return view.camera.resized(_TRIAL_WIDTH)
 
 

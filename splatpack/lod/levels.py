@@ -35,7 +35,7 @@ from splatpack.optimize.importance.measure import task_memory
 from splatpack.optimize.rate.control import Encoding
 from splatpack.optimize.rate.regions import EncodedRegion, memory_of
 from splatpack.optimize.rate.request import Request
-from splatpack.optimize.rate.search import Target, Trial, search
+from splatpack.optimize.rate.search import Attempt, Target, search
 from splatpack.runtime.outputs import Output
 from splatpack.runtime.report import format_size
 from splatpack.scene import Splats
@@ -137,9 +137,9 @@ def _fit_level(
     def chunks_at(factor: float) -> list[Stored]:
         return _encode_level(job, encoder, level, finest_price, factor)
 
-    def attempt(factor: float) -> Trial[list[Stored]]:
+    def attempt(factor: float) -> Attempt[list[Stored]]:
         chunks = chunks_at(min(max(factor, _LEAST_FACTOR), _MOST_FACTOR))
-        return Trial(factor, sum(chunk.size for chunk in chunks), None, chunks)
+        return Attempt(factor, sum(chunk.size for chunk in chunks), None, chunks)
 
     best = search(Target(size=budget), attempt, 1.0)
     for _ in range(_THINNINGS * may_thin):

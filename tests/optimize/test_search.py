@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from splatpack.optimize.rate.search import Target, Trial, search
+from splatpack.optimize.rate.search import Attempt, Target, search
 from splatpack.optimize.views.grading import Grade, Reference, ViewErrors
-from splatpack.optimize.views.plan import View
+from splatpack.optimize.views.plan import PlannedView
 
 
 def codec(slope=2.6, ceiling=math.inf, least=0):
@@ -15,7 +15,7 @@ def codec(slope=2.6, ceiling=math.inf, least=0):
     def attempt(price):
         prices.append(price)
         psnr = -10 * math.log10(10 ** -((42 - slope * math.log2(price)) / 10) + 10 ** -(ceiling / 10))
-        return Trial(price, least + round(1e6 * price**-0.4), Grade(psnr, psnr, psnr, None), None)
+        return Attempt(price, least + round(1e6 * price**-0.4), Grade(psnr, psnr, psnr, None), None)
 
     return attempt, prices
 
@@ -35,7 +35,7 @@ def test_a_size_is_filled_but_never_passed(size):
 
 def test_a_size_is_found_where_it_does_not_fall_with_every_rise_in_price():
     def attempt(price):
-        return Trial(
+        return Attempt(
             price, round(np.interp(price, [1, 2.8, 2.9, 4], [18_200, 18_300, 17_900, 16_000])), None, None
         )
 
@@ -61,7 +61,9 @@ def test_after_the_deadline_the_first_trial_that_fits_will_do():
 
 def graded(likely, close_ups, fill=1.0, share=None):
     weights = [1.0] * len(likely) + [0.0] * len(close_ups)
-    references = [Reference(View(n, None, w, 0), 1.0, fill, share or fill) for n, w in enumerate(weights)]
+    references = [
+        Reference(PlannedView(n, None, w, 0), 1.0, fill, share or fill) for n, w in enumerate(weights)
+    ]
     return Grade.of([ViewErrors(references, 10 ** (-np.array([*likely, *close_ups]) / 10))])
 
 

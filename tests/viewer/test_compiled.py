@@ -35,7 +35,12 @@ def run_in(folder, *arguments):
     [
         ("codec/adaptive/walk.py", '    """Code every', '    # A comment.\n    """Really code every', False),
         ("codec/adaptive/tree.py", "_STEPS_PER_CELL = ", "_STEPS_PER_CELL = 1 + ", False),
-        ("codec/adaptive/choices.py", "def fetch_goals(job: Job,", "def fetch_goals(more, job: Job,", False),
+        (
+            "codec/adaptive/choices.py",
+            "def fetch_goals(job: EncoderState,",
+            "def fetch_goals(more, job: EncoderState,",
+            False,
+        ),
         ("codec/adaptive/layout.py", "MAX_ALPHA = ", "MAX_ALPHA = 0.5 * ", True),
         ("codec/adaptive/orientation.py", "in range(4)", "in range(5)", True),
         ("kernels/simd.py", '_extreme("<"', '_extreme("<="', True),

@@ -61,7 +61,7 @@ _AROUND = np.resize(np.indices((3, 3, 3)).reshape(3, -1).T - 1, (32, 3)).T.astyp
 _MOST = np.float32(LARGEST // 2 - 1)
 
 
-class Job(NamedTuple):
+class EncoderState(NamedTuple):
     """An encoder's inputs and working space. A decoder has one too, of empty arrays."""
 
     goals: Goals
@@ -87,7 +87,7 @@ class Job(NamedTuple):
 
 
 @routine
-def fetch_goals(job: Job, lane: int, row: int) -> None:
+def fetch_goals(job: EncoderState, lane: int, row: int) -> None:
     goals, (size, width) = job.goals, job.analysis.shape
     for column in range(goal.GOAL_WIDTH):
         job.aims[column, lane] = goals.rows[row, column] + (job.shift if column >= goal.SIZE_LEVELS else 0)
@@ -109,7 +109,7 @@ def fetch_goals(job: Job, lane: int, row: int) -> None:
 
 
 @exact_helper
-def _weigh_directions(job: Job, lane: int, row: int) -> None:
+def _weigh_directions(job: EncoderState, lane: int, row: int) -> None:
     """Row 0 becomes the mean of each basis function over the splat's views, and the rest their covariance."""
     metrics, (cells, size, width), total = job.metrics, job.products.shape, np.float32(0)
     base = lane * (size + 1) * width
@@ -141,7 +141,7 @@ def _add(array: Any, offset: int, vector: Any) -> None:
 
 
 @exact_helper
-def _aimed(job: Job, column: int) -> Any:
+def _aimed(job: EncoderState, column: int) -> Any:
     return load(job.aims, column * LANES)
 
 
@@ -157,12 +157,12 @@ def _ratio_slot(log_ratio: Any, lowest: float) -> Any:
 
 
 @exact_helper
-def _made_up(job: Job, axis: int, decoded: Any) -> Any:
+def _made_up(job: EncoderState, axis: int, decoded: Any) -> Any:
     return _aimed(job, goal.PULLS + axis) * clamp(_aimed(job, goal.LOG_SIZES + axis) - decoded, -0.7, 0.7)
 
 
 @routine
-def aim(job: Job, slot: int, values: Any) -> Any:
+def aim(job: EncoderState, slot: int, values: Any) -> Any:
     """A slot's target, given the slots so far; and its best level, or for a step how much it serves."""
     size = load(values, SIZE * LANES)
     middle_value, thin_value = load(values, MIDDLE * LANES), load(values, THIN * LANES)
@@ -229,7 +229,7 @@ def choose_numbers(
 
 @routine
 def choose_sh(
-    job: Job, lane: int, channel: int, step: float, means: Any, spreads: Any, flag: int, numbers: Any
+    job: EncoderState, lane: int, channel: int, step: float, means: Any, spreads: Any, flag: int, numbers: Any
 ) -> None:
     """One channel's higher coefficients, by coordinate descent on the error along the splat's own views.
 
@@ -282,7 +282,7 @@ def choose_sh(
 
 
 @routine
-def choose_offsets(job: Job, lane: int, centre: Any, sides: Any, counts: Any, numbers: Any) -> None:
+def choose_offsets(job: EncoderState, lane: int, centre: Any, sides: Any, counts: Any, numbers: Any) -> None:
     """The point of a cell's grid that is nearest in the splat's own metric, in which sliding is cheap."""
     aims = job.aims
     long = aims[goal.LONG_AXIS, lane], aims[goal.LONG_AXIS + 1, lane], aims[goal.LONG_AXIS + 2, lane]

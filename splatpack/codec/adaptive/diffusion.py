@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from splatpack.codec.adaptive import goals as goal
-from splatpack.codec.adaptive.choices import BASE_COLOURS, COARSEST_COLOUR, Job
+from splatpack.codec.adaptive.choices import BASE_COLOURS, COARSEST_COLOUR, EncoderState
 from splatpack.codec.adaptive.exact import clamp, dot, exact_helper, power2, routine
 from splatpack.codec.adaptive.layout import FINEST_LEVEL, HIGHER, LUMA, MIDDLE, NEIGHBOURS, PLACE, SIZE
 from splatpack.codec.adaptive.state import State, past, row, triple
@@ -22,7 +22,7 @@ _MOST_STEPS = 1.5  # A larger error lies in a direction that its splat is not se
 
 
 @routine
-def inherit_errors(state: State, job: Job, known: int) -> None:
+def inherit_errors(state: State, job: EncoderState, known: int) -> None:
     """Move the colour targets of this round, once its geometry is coded."""
     own, history, shares, size = state.own, state.history, scratch(256), len(job.analysis)
     log_width, centre = row(own, SIZE) + row(own, MIDDLE) * 0.5, triple(own, PLACE)
@@ -54,7 +54,7 @@ def inherit_errors(state: State, job: Job, known: int) -> None:
 
 
 @routine
-def bequeath_errors(state: State, job: Job, turn: int) -> None:
+def bequeath_errors(state: State, job: EncoderState, turn: int) -> None:
     """Note by how much this round's colours missed their targets, in units of their steps."""
     size, targets, scale = len(job.analysis), scratch(LANES), 1.0 / _unit(job)
     for channel in range(3):
@@ -67,5 +67,5 @@ def bequeath_errors(state: State, job: Job, turn: int) -> None:
 
 
 @exact_helper
-def _unit(job: Job) -> Any:
+def _unit(job: EncoderState) -> Any:
     return power2(clamp(row(job.aims, goal.COLOUR_LEVEL), FINEST_LEVEL, COARSEST_COLOUR))

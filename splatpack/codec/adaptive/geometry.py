@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from splatpack.codec.adaptive import goals as goal
-from splatpack.codec.adaptive.choices import Job, choose_offsets
+from splatpack.codec.adaptive.choices import EncoderState, choose_offsets
 from splatpack.codec.adaptive.exact import (
     bucket,
     clamp,
@@ -97,7 +97,7 @@ def _code_angle(
 
 
 @routine
-def code_pole(coder: Coder, state: State, job: Job, lanes: int, spread: Any) -> Any:
+def code_pole(coder: Coder, state: State, job: EncoderState, lanes: int, spread: Any) -> Any:
     """Gives the tilt in radians, as decoded and as it truly is. Leaves the tilted frame as the axes."""
     needle, level = _is_needle(state), row(state.own, TILT_STEP)
     pole, side = expected_frame(deviator(tensor_of(state.near))[0], where(needle, 1.0, -1.0))
@@ -123,7 +123,7 @@ def code_pole(coder: Coder, state: State, job: Job, lanes: int, spread: Any) -> 
 
 
 @routine
-def code_twist(coder: Coder, state: State, job: Job, lanes: int, spread: Any) -> Any:
+def code_twist(coder: Coder, state: State, job: EncoderState, lanes: int, spread: Any) -> Any:
     """Gives the size of the twist in radians, as decoded and as it truly is. Leaves the final axes."""
     needle, axes = _is_needle(state), len(state.history)
     pole, side, twist = triple(state.own, axes), triple(state.own, axes + 3), spread * 0.0
@@ -142,7 +142,7 @@ def code_twist(coder: Coder, state: State, job: Job, lanes: int, spread: Any) ->
 
 
 @routine
-def code_offsets(coder: Coder, state: State, job: Job, lanes: int) -> None:
+def code_offsets(coder: Coder, state: State, job: EncoderState, lanes: int) -> None:
     """Each position as a point of a grid over its cell. It tends towards the neighbours' plane."""
     cells, own, log_sides = state.cells, state.own, scratch(48)
     level = row(own, POSITION_STEP) + row(own, SIZE)

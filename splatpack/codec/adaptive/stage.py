@@ -10,7 +10,7 @@ import numpy as np
 
 from splatpack.codec import entropy
 from splatpack.codec.adaptive import goals as goal
-from splatpack.codec.adaptive.choices import Job
+from splatpack.codec.adaptive.choices import EncoderState
 from splatpack.codec.adaptive.goals import Goals
 from splatpack.codec.adaptive.layout import CONTEXTS, HIDDEN, NEIGHBOURS, SIGNALS, SLOTS, STREAMS
 from splatpack.codec.adaptive.network import HEAD_WIDTH, WEIGHT_UNIT, Network
@@ -124,12 +124,12 @@ class AdaptiveStage(Stage):
             (3 * size, NEIGHBOURS, LANES),
         )
         log = (-(-len(rows) // LANES) * record, SH_RECORD + 6 * (size - 1), LANES)
-        job = Job(
+        job = EncoderState(
             goals, rows, shift, self.frequencies.bits, analysis, products, *map(aligned_zeros, (*shapes, log))
         )
         return Coded(self._walk(coder, job, cells, root), rows, root, coder, job.record)
 
-    def _walk(self, coder: entropy.Coder, job: Job, cells: np.ndarray, root: np.ndarray) -> Splats:
+    def _walk(self, coder: entropy.Coder, job: EncoderState, cells: np.ndarray, root: np.ndarray) -> Splats:
         splats = Splats.empty(len(cells), self.sh_degree)
         walk(coder, self.network, new_state(self.network), job, cells, int(root[3]), splats.arrays)
         if self.flat:
@@ -151,7 +151,7 @@ def _nothing(dimensions: int, dtype: type = np.float32) -> np.ndarray:
     return np.empty((0,) * dimensions, dtype)
 
 
-_IDLE = Job(
+_IDLE = EncoderState(
     Goals(_nothing(2), _nothing(2), _nothing(3), _nothing(2, np.uint8)),
     _nothing(1, np.int64),
     0.0,

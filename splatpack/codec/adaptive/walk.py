@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from splatpack.codec.adaptive.choices import Job, aim, choose_numbers, choose_sh, fetch_goals, ratio_of
+from splatpack.codec.adaptive.choices import (
+    EncoderState,
+    aim,
+    choose_numbers,
+    choose_sh,
+    fetch_goals,
+    ratio_of,
+)
 from splatpack.codec.adaptive.diffusion import bequeath_errors, inherit_errors
 from splatpack.codec.adaptive.exact import bucket, clamp, exact_helper, exact_kernel, power2, routine
 from splatpack.codec.adaptive.geometry import code_offsets, code_pole, code_twist
@@ -85,7 +92,7 @@ def _spread_bucket(spread: Any, level: Any) -> Any:
 
 @routine
 def _code_value(
-    coder: Coder, state: State, job: Job, slot: int, lanes: int, mean: Any, spread: Any, level: Any
+    coder: Coder, state: State, job: EncoderState, slot: int, lanes: int, mean: Any, spread: Any, level: Any
 ) -> Any:
     """Gives the decoded value, and the encoder's target."""
     step, target = power2(level), mean
@@ -104,7 +111,7 @@ def _code_value(
 
 @routine
 def _code_higher(
-    coder: Coder, state: State, job: Job, sh: Any, channel: int, lanes: int, spread: Any, level: Any
+    coder: Coder, state: State, job: EncoderState, sh: Any, channel: int, lanes: int, spread: Any, level: Any
 ) -> Any:
     """Gives the mean size of a channel's higher coefficients, and of what was coded for them."""
     count, step = sh.shape[1], power2(level)
@@ -181,7 +188,7 @@ def _emit(state: State, basis: Any, out: Any, turn: int, rounds: int, lanes: int
 
 
 @routine
-def _record(state: State, job: Job, record: Any) -> None:
+def _record(state: State, job: EncoderState, record: Any) -> None:
     for n in range(SIGNALS):
         store(record, n * LANES, row(state.raw, n))
     count = len(job.analysis) - 1
@@ -192,7 +199,9 @@ def _record(state: State, job: Job, record: Any) -> None:
 
 
 @exact_kernel
-def walk(coder: Coder, network: Network, state: State, job: Job, cells: Any, exponent: int, out: Any) -> None:
+def walk(
+    coder: Coder, network: Network, state: State, job: EncoderState, cells: Any, exponent: int, out: Any
+) -> None:
     """Code every splat of a block whose tree gave `cells`, and write what a decoder gets into `out`."""
     rounds, own = (len(cells) + LANES - 1) // LANES, state.own
     for turn in range(rounds):

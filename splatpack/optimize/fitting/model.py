@@ -22,7 +22,7 @@ from splatpack.optimize.fitting.adam import (
     step_sh,
     step_splats,
 )
-from splatpack.optimize.fitting.targets import Target
+from splatpack.optimize.fitting.targets import TargetPicture
 from splatpack.optimize.views.subject import Subject
 from splatpack.render.chain_rule import D_COLOUR, D_LOG_ALPHA, D_LOG_SCALE, D_POSITION, D_TURN
 from splatpack.render.frame import Frame
@@ -73,7 +73,7 @@ class Model:
         self._state = aligned_zeros((len(self.start), STATE_ROWS, LANES))
         self._sh_shares = self._tie_sh() if self._sh == "tied" else 1.0
 
-    def step(self, picture: Target) -> None:
+    def step(self, picture: TargetPicture) -> None:
         """Draw the picture's view, and move the splats that it shows."""
         if self._now >= self._next_tuning:
             self._tune()

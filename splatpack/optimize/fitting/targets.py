@@ -12,7 +12,7 @@ import numpy as np
 
 from splatpack.codec.sensitivity import Sensitivity
 from splatpack.optimize.importance.measure import measure
-from splatpack.optimize.views.plan import View, ViewPlanner
+from splatpack.optimize.views.plan import PlannedView, ViewPlanner
 from splatpack.optimize.views.subject import Shot, Subject
 from splatpack.render.camera import Camera
 from splatpack.runtime.threads import imap
@@ -28,7 +28,7 @@ _DRAWN_AHEAD = 4
 _FIRST_SEED, _LAST_SEED = 1 << 40, 1 << 62  # Above the seeds of all held-out views.
 
 
-class Target(NamedTuple):
+class TargetPicture(NamedTuple):
     shot: Shot
     """The source, on black."""
     weight: float
@@ -63,23 +63,23 @@ class Targets:
             subject, self._cameras, effort * self.effort, _seed(self._rng), self._deadline
         ).sensitivity
 
-    def take(self, steps: int, finishing: bool = False) -> Iterator[Target]:
+    def take(self, steps: int, finishing: bool = False) -> Iterator[TargetPicture]:
         """The pace falls towards the end. `finishing` is for splats that have been fitted already."""
         pace = _FINISHING_PACE if finishing else np.interp(steps, *_PACE_BY_STEPS)
 
-        def target(numbered: tuple[int, View]) -> Target:
+        def target(numbered: tuple[int, PlannedView]) -> TargetPicture:
             step, view = numbered
             sampling = _EARLY_SAMPLING if step < _EARLY_SHARE * steps and not finishing else _LATE_SAMPLING
             shot = self._source.shoot(view.camera.replace(background=0), sampling=sampling)
             weight = shot.brightening**2 / self._unit * 10 ** (view.allowance_db / -10)
             slowed = np.interp(step / steps, [1 - _SLOWING_SHARE, 1], [1, _LAST_PACE])
-            return Target(shot, weight, float(pace * slowed))
+            return TargetPicture(shot, weight, float(pace * slowed))
 
         # With a generator of their own, later seeds do not depend on how far ahead pictures are drawn.
         views = enumerate(islice(self._views(*self._rng.spawn(1)), steps))
         return takewhile(lambda _: time.time() < self._deadline, imap(target, views, _DRAWN_AHEAD))
 
-    def _views(self, rng: np.random.Generator) -> Iterator[View]:
+    def _views(self, rng: np.random.Generator) -> Iterator[PlannedView]:
         while True:
             planner = ViewPlanner(self._source, _seed(rng), self._cameras)
             views = planner.likely(_LIKELY_VIEWS) + planner.spot_checks(_CLOSE_UPS)

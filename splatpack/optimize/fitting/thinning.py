@@ -15,7 +15,7 @@ from splatpack.kernels.sh_quantize import change_sh_degree
 from splatpack.optimize.encoders.base import Encoded, Measured
 from splatpack.optimize.error_model import worth_keeping
 from splatpack.optimize.fitting.model import Model, ShMode
-from splatpack.optimize.fitting.targets import Target, Targets
+from splatpack.optimize.fitting.targets import TargetPicture, Targets
 from splatpack.optimize.merging import Merged, merge_at
 from splatpack.optimize.tuning import TUNING
 from splatpack.runtime.progress import Advance, task
@@ -78,7 +78,7 @@ def fit_to_decoded(
     return Measured(with_rows(measured.splats, rows, own), replace(measured.sensitivity, settled=True))
 
 
-def descend(model: Model, targets: Iterable[Target], advance: Advance) -> None:
+def descend(model: Model, targets: Iterable[TargetPicture], advance: Advance) -> None:
     for target in targets:
         model.step(target)
         advance(1)

@@ -22,7 +22,7 @@ from splatpack.optimize.importance.prior import with_prior
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.coverage import Coverage
 from splatpack.optimize.views.grading import counted_pixels, realism
-from splatpack.optimize.views.plan import View, ViewPlanner
+from splatpack.optimize.views.plan import PlannedView, ViewPlanner
 from splatpack.optimize.views.subject import Subject
 from splatpack.render.camera import Camera
 from splatpack.render.renderer import Renderer
@@ -69,7 +69,7 @@ def measure(
     planner = ViewPlanner(subject, seed, cameras)
     coverage, likely = Coverage(planner), planner.likely(max(1, round(effort * TUNING.likely_views)))
 
-    def draw(view: View) -> tuple[ViewTerms, float, np.ndarray, int]:
+    def draw(view: PlannedView) -> tuple[ViewTerms, float, np.ndarray, int]:
         zoom = TUNING.measuring_zoom if view.weight else 1
         shot = subject.shoot(view.camera.resized(math.ceil(zoom * view.camera.width)), depth=True)
         terms = view_terms(subject, shot, nominal_error(view.floor_db))

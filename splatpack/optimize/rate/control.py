@@ -23,7 +23,7 @@ from splatpack.optimize.rate.regions import (
     memory_of,
     sample_of,
 )
-from splatpack.optimize.rate.search import Target, Trial, search
+from splatpack.optimize.rate.search import Attempt, Target, search
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import Grade
 
@@ -82,7 +82,7 @@ def find_encoding(
     sample: Sequence[Measured],
     target: Target,
     price: float = 0.0,
-) -> Trial[Encoding]:
+) -> Attempt[Encoding]:
     """The encoding that best meets the target, with its grade. `price` is a guess, if there is one."""
     return finish(job, rough_encoding(job, encoder, regions, sample, target, price), regions, target)
 
@@ -94,7 +94,7 @@ def rough_encoding(
     sample: Sequence[Measured],
     target: Target,
     price: float = 0.0,
-) -> Trial[Encoding]:
+) -> Attempt[Encoding]:
     """A graded trial near the right price, with a fitted encoder. Of a large scene, only a few regions."""
     price, pilots = price or _first_price(sample, regions, target), regions
     if len(regions) >= _PILOT_STRIDE and not encoder.one_price:
@@ -110,8 +110,8 @@ def rough_encoding(
 
 
 def finish(
-    job: Job, best: Trial[Encoding], regions: Sequence[MeasuredRegion], target: Target
-) -> Trial[Encoding]:
+    job: Job, best: Attempt[Encoding], regions: Sequence[MeasuredRegion], target: Target
+) -> Attempt[Encoding]:
     """From a `rough_encoding` to the one that best meets the target."""
     if len(best.result.parts) < len(regions):
         best = _corrected(job, _from_pilots(job, best, regions, target), target)
@@ -126,7 +126,7 @@ def finish(
 
 def attempt(
     job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], target: Target, price: float
-) -> Trial[Encoding]:
+) -> Attempt[Encoding]:
     """Encode at one price. A small scene that aims at a size is graded later, once."""
     graded = not target.size or regions[0].share < 1
     return trial_of(
@@ -134,8 +134,8 @@ def attempt(
     )
 
 
-def trial_of(job: Job, encoding: Encoding, target: Target, price: float) -> Trial[Encoding]:
-    return Trial(price, size_of(job, encoding) if target.size else None, encoding.grade, encoding)
+def trial_of(job: Job, encoding: Encoding, target: Target, price: float) -> Attempt[Encoding]:
+    return Attempt(price, size_of(job, encoding) if target.size else None, encoding.grade, encoding)
 
 
 def size_of(job: Job, encoding: Encoding) -> int:
@@ -164,8 +164,8 @@ def _fitted(encoder: Encoder, sample: Sequence[Measured], price: float, merges: 
 
 
 def _from_pilots(
-    job: Job, best: Trial[Encoding], regions: Sequence[MeasuredRegion], target: Target
-) -> Trial[Encoding]:
+    job: Job, best: Attempt[Encoding], regions: Sequence[MeasuredRegion], target: Target
+) -> Attempt[Encoding]:
     """Encode the other regions in two waves, each at the price that all before it suggest.
 
     The last wave also makes up for what the others missed, as far as prices may differ.
@@ -188,7 +188,7 @@ def _from_pilots(
     return best
 
 
-def _corrected(job: Job, best: Trial[Encoding], target: Target) -> Trial[Encoding]:
+def _corrected(job: Job, best: Attempt[Encoding], target: Target) -> Attempt[Encoding]:
     """Encode only as many regions again as it takes to meet the target."""
     encoder, request, response = best.result.encoder, best.result.regions[0].request, 1.0
     for _ in range(_CORRECTIONS):
@@ -225,7 +225,7 @@ def _to_correct(
     return [parts[n] for n in order[:count]], float(shares[count - 1])
 
 
-def _lifted(job: Job, best: Trial[Encoding], target: Target) -> Trial[Encoding]:
+def _lifted(job: Job, best: Attempt[Encoding], target: Target) -> Attempt[Encoding]:
     """With more bits for the parts that fall too far below the target, and for no others."""
     assert target.quality is not None
     least, encoder = target.quality - TUNING.weakest_db, best.result.encoder
@@ -259,9 +259,9 @@ def with_fewer_splats(
     Also gives their sample, and the price that leaves so many. The search starts from `price`.
     """
 
-    def counted(price: float) -> Trial[None]:
+    def counted(price: float) -> Attempt[None]:
         counts = job.map("Counting splats", partial(_count_at, price), regions, memory_of(regions))
-        return Trial(price, sum(counts), None, None)
+        return Attempt(price, sum(counts), None, None)
 
     price, name = search(Target(size=count), counted, price).price, job.unique_name("fewer")
     parts = job.map("Merging splats", partial(_store_at, price, name), regions, memory_of(regions))

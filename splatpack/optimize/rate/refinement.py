@@ -33,7 +33,7 @@ from splatpack.optimize.rate.regions import (
     memory_of,
     sample_of,
 )
-from splatpack.optimize.rate.search import Target, Trial, search
+from splatpack.optimize.rate.search import Attempt, Target, search
 from splatpack.optimize.refine import default_steps
 from splatpack.optimize.tuning import TUNING
 
@@ -49,7 +49,9 @@ _TASK_BYTES = 120 * 10**6
 """What a fit takes beyond a measurement."""
 
 
-def refine_encoding(job: Job, plain: Trial[Encoding], target: Target, steps: int | None) -> Trial[Encoding]:
+def refine_encoding(
+    job: Job, plain: Attempt[Encoding], target: Target, steps: int | None
+) -> Attempt[Encoding]:
     """The best of `plain` and the encodings that refinement finds. Each region takes `steps` steps."""
     encoder, regions = plain.result.encoder, plain.result.regions
     steps = steps or default_steps(max(region.region.count for region in regions))
@@ -73,8 +75,8 @@ def refine_encoding(job: Job, plain: Trial[Encoding], target: Target, steps: int
 
 
 def quickly_fitted(
-    job: Job, rough: Trial[Encoding], regions: Sequence[MeasuredRegion], target: Target
-) -> Trial[Encoding] | None:
+    job: Job, rough: Attempt[Encoding], regions: Sequence[MeasuredRegion], target: Target
+) -> Attempt[Encoding] | None:
     """After a short fit, if the scene is of a kind that gains from one, and does. See `rough_encoding`."""
     encoder, pilots = rough.result.encoder, rough.result.regions
     count, aim = sum(region.region.count for region in pilots), target.part(sum(r.share for r in pilots))
@@ -103,7 +105,7 @@ def _saving_factor(target: Target) -> float:
     return 2 ** (math.log(_USUAL_SAVING) / target.slope) if target.size else 1.0
 
 
-def _saves(job: Job, trial: Trial[Encoding], other: Trial[Encoding]) -> bool:
+def _saves(job: Job, trial: Attempt[Encoding], other: Attempt[Encoding]) -> bool:
     """Whether it would be clearly smaller at the same quality."""
     trial, other = _completed(job, trial), _completed(job, other)
     assert trial.grade and trial.size and other.grade and other.size
@@ -113,7 +115,7 @@ def _saves(job: Job, trial: Trial[Encoding], other: Trial[Encoding]) -> bool:
 
 
 def _piloted_price(
-    job: Job, plain: Trial[Encoding], target: Target, price: float, steps: int
+    job: Job, plain: Attempt[Encoding], target: Target, price: float, steps: int
 ) -> float | None:
     """Pruning cannot be undone, so a short run on a few regions tells first what price suits the target.
 
@@ -125,7 +127,7 @@ def _piloted_price(
     thinned, sample = _thinned(job, before.encoder, before.regions, price, steps)
     fitted = job.once("Fitting the model", partial(before.encoder.fitted, sample, price))
     pilot = _completed(job, attempt(job, fitted, thinned, Target(), price))
-    if steps >= _TELLING_STEPS and not _saves(job, pilot, Trial(plain.price, None, None, before)):
+    if steps >= _TELLING_STEPS and not _saves(job, pilot, Attempt(plain.price, None, None, before)):
         return None
     return target.next_price(pilot) * _saving_factor(target) ** (1 - _QUICK_GAIN)
 
@@ -168,7 +170,7 @@ def _padded(measured: Measured, degree: int) -> Measured:
     return Measured(splats.replace(sh_rest=change_sh_degree(splats.sh_rest, degree)), sensitivity)
 
 
-def _settled(job: Job, thinned: Trial[Encoding], target: Target, steps: int) -> Trial[Encoding]:
+def _settled(job: Job, thinned: Attempt[Encoding], target: Target, steps: int) -> Attempt[Encoding]:
     """Opacity and colour refitted to the geometry as it decodes.
 
     That geometry must not change afterwards, so the target is met by varying the price of colour alone.
@@ -178,11 +180,11 @@ def _settled(job: Job, thinned: Trial[Encoding], target: Target, steps: int) -> 
     job.map("Settling regions", settle, regions, memory_of(regions) + _TASK_BYTES)
 
     @cache
-    def weighted(weight: float) -> Trial[Encoding]:
+    def weighted(weight: float) -> Attempt[Encoding]:
         settled = [replace(region, version=name, colour_weight=weight) for region in regions]
         return attempt(job, encoder, settled, target, price)
 
-    def at(stretched: float) -> Trial[Encoding]:
+    def at(stretched: float) -> Attempt[Encoding]:
         # Colour holds about a third of the bits, so its price must move three times as far.
         octaves = min(max(3 * math.log2(stretched), -_COLOUR_OCTAVES), _COLOUR_OCTAVES)
         return weighted(2**-octaves)._replace(price=stretched)
@@ -215,7 +217,7 @@ def _targets(region: MeasuredRegion, steps: int) -> Targets:
     )
 
 
-def _best_of(job: Job, target: Target, trials: Sequence[Trial[Encoding]]) -> Trial[Encoding]:
+def _best_of(job: Job, target: Target, trials: Sequence[Attempt[Encoding]]) -> Attempt[Encoding]:
     """The smallest or best looking of those that meet the target, else the nearest. The first wins ties."""
     best, *others = (_completed(job, trial) for trial in trials)
     for trial in others:
@@ -223,7 +225,7 @@ def _best_of(job: Job, target: Target, trials: Sequence[Trial[Encoding]]) -> Tri
     return best
 
 
-def _beats(target: Target, trial: Trial[Encoding], other: Trial[Encoding]) -> bool:
+def _beats(target: Target, trial: Attempt[Encoding], other: Attempt[Encoding]) -> bool:
     assert trial.grade and trial.size and other.grade and other.size
     slack, to_beat = target.slack(trial), target.slack(other)
     if min(slack, to_beat) >= 0 and target.quality:
@@ -236,7 +238,7 @@ def _beats(target: Target, trial: Trial[Encoding], other: Trial[Encoding]) -> bo
     return slack > to_beat + dearer * target.window
 
 
-def _completed(job: Job, trial: Trial[Encoding]) -> Trial[Encoding]:
+def _completed(job: Job, trial: Attempt[Encoding]) -> Attempt[Encoding]:
     """With both its size and its grade."""
     encoding = trial.result
     grade = encoding.grade or attempt(job, encoding.encoder, encoding.regions, Target(), trial.price).grade

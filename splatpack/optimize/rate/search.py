@@ -21,7 +21,7 @@ _FLAT = 0.04
 """A slope this much less than the usual one means that the format has reached its limit."""
 
 
-class Trial(NamedTuple, Generic[T]):
+class Attempt(NamedTuple, Generic[T]):
     price: float
     size: int | None
     grade: Grade | None
@@ -64,7 +64,7 @@ class Target:
         """The target for a share of the scene."""
         return Target(size=math.ceil(self.size * share)) if self.size else self
 
-    def slack(self, trial: Trial) -> float:
+    def slack(self, trial: Attempt) -> float:
         """Negative if the trial misses the target; else how much it leaves unused, in dB or in log bytes."""
         if self.size:
             assert trial.size is not None
@@ -72,7 +72,7 @@ class Target:
         assert trial.grade is not None and self.quality is not None
         return min(trial.grade.level, 200.0) - self.quality
 
-    def next_price(self, trial: Trial) -> float:
+    def next_price(self, trial: Attempt) -> float:
         """One stride from a lone trial, at the usual slope."""
         slope = self.slope * (_TIGHT_SLOPE if self.size and trial.price > TUNING.tight_price else 1)
         return min(_stride(trial.price, self.window / 2 - self.slack(trial), slope), self.highest_price)
@@ -80,18 +80,18 @@ class Target:
 
 def search(
     target: Target,
-    attempt: Callable[[float], Trial[T]],
+    attempt: Callable[[float], Attempt[T]],
     price: float,
-    known: Sequence[Trial[T]] = (),
+    known: Sequence[Attempt[T]] = (),
     deadline: float = math.inf,
-) -> Trial[T]:
+) -> Attempt[T]:
     """The trial that meets the target with least to spare or, if none does, the one that comes nearest.
 
     After `deadline`, the first trial that meets the target will do.
     """
     tried = [(target.slack(trial), trial) for trial in known]
 
-    def is_good(slack: float, trial: Trial[T]) -> bool:
+    def is_good(slack: float, trial: Attempt[T]) -> bool:
         return slack >= 0 and (
             slack <= target.window or trial.price >= 0.9 * target.highest_price or time.time() >= deadline
         )
@@ -134,12 +134,12 @@ def search(
     return max((pair[1] for pair in tried if pair[0] >= missed[0] - target.window), key=lambda t: t.price)
 
 
-def _nearest(tried: list[tuple[float, Trial[T]]]) -> tuple[tuple[float, Trial[T]] | None, ...]:
+def _nearest(tried: list[tuple[float, Attempt[T]]]) -> tuple[tuple[float, Attempt[T]] | None, ...]:
     met = min((pair for pair in tried if pair[0] >= 0), key=lambda pair: pair[0], default=None)
     return met, max((pair for pair in tried if pair[0] < 0), key=lambda pair: pair[0], default=None)
 
 
-def _beside(price: float, tried: list[tuple[float, Trial[T]]]) -> tuple[float, Trial[T]]:
+def _beside(price: float, tried: list[tuple[float, Attempt[T]]]) -> tuple[float, Attempt[T]]:
     return min(tried, key=lambda pair: abs(math.log(pair[1].price / price)))
 
 

@@ -23,7 +23,7 @@ from splatpack.optimize.rate.control import (
 from splatpack.optimize.rate.refinement import quickly_fitted, refine_encoding
 from splatpack.optimize.rate.regions import UNWEIGHTED, MeasuredRegion, measure_scene
 from splatpack.optimize.rate.request import Request
-from splatpack.optimize.rate.search import Target, Trial
+from splatpack.optimize.rate.search import Attempt, Target
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.grading import Grade
 from splatpack.runtime.progress import stage
@@ -80,7 +80,7 @@ def _most_rise(encoder: Encoder, regions: Sequence[MeasuredRegion]) -> float:
 
 def _meet(
     job: Job, encoder: Encoder, regions: Sequence[MeasuredRegion], sample: list[Measured], target: Target
-) -> Trial[Encoding]:
+) -> Attempt[Encoding]:
     if target.quality and regions[0].is_weighted:
         # Grading knows no weights, and would undo them. They act at the price that meets the quality without.
         plain = find_encoding(job, encoder, [replace(r, version=UNWEIGHTED) for r in regions], sample, target)
@@ -98,7 +98,9 @@ def _meet(
     )
 
 
-def _within_count(job: Job, best: Trial[Encoding], most: int, size: int | None, name: str) -> Trial[Encoding]:
+def _within_count(
+    job: Job, best: Attempt[Encoding], most: int, size: int | None, name: str
+) -> Attempt[Encoding]:
     encoder, count = best.result.encoder, most
     regions = [replace(r, merges=r.request.merge, keeps_all=False) for r in best.result.regions]
     while count > 0:
@@ -117,7 +119,7 @@ def _encoded(
     sample: list[Measured],
     price: float,
     size: int | None,
-) -> Trial[Encoding]:
+) -> Attempt[Encoding]:
     fitted = job.once("Fitting the model", lambda: encoder.fitted(sample, price))
     trial = attempt(job, fitted, regions, Target(), price)
     if size and size_of(job, trial.result) > size:

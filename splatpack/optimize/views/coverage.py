@@ -7,7 +7,7 @@ import numpy as np
 from splatpack.kernels.directions import unit
 from splatpack.optimize.tuning import TUNING
 from splatpack.optimize.views.camera_estimate import spread_evenly
-from splatpack.optimize.views.plan import View, ViewPlanner
+from splatpack.optimize.views.plan import PlannedView, ViewPlanner
 from splatpack.render.frame import Frame
 
 _SIDES = np.concatenate([np.eye(3), -np.eye(3)])
@@ -54,7 +54,7 @@ class Coverage:
     def add(self, tried: np.ndarray) -> None:
         self._tried |= tried
 
-    def next_views(self) -> list[View]:
+    def next_views(self) -> list[PlannedView]:
         """A few close-ups of the parts that have been seen least; none once all that matters has been."""
         planner, rng = self._planner, self._planner.rng
         while True:

@@ -11,7 +11,7 @@ import numpy as np
 
 from splatpack.optimize.importance.accumulate import view_terms
 from splatpack.optimize.tuning import TUNING
-from splatpack.optimize.views.plan import View, ViewPlanner
+from splatpack.optimize.views.plan import PlannedView, ViewPlanner
 from splatpack.optimize.views.subject import Subject
 from splatpack.render.camera import Camera
 from splatpack.render.frame import Frame
@@ -50,7 +50,7 @@ def judged_share(fill: Any) -> Any:
 class Reference(NamedTuple):
     """A held-out view of the source."""
 
-    view: View
+    view: PlannedView
     brightening: float
     fill: float
     share: float
@@ -71,7 +71,7 @@ class HeldOut:
         """`effort` is the share of the usual views to draw."""
         planner, count = ViewPlanner(subject, _SEED + seed, cameras), round(effort * TUNING.held_out_views)
 
-        def shoot(view: View) -> tuple[Reference, np.ndarray] | None:
+        def shoot(view: PlannedView) -> tuple[Reference, np.ndarray] | None:
             shot = subject.shoot(view.camera, sampling=_SAMPLING)
             if is_buried(shot.frame, view):
                 return None
@@ -100,7 +100,7 @@ class HeldOut:
         return ViewErrors(self.references, errors)
 
 
-def is_buried(frame: Frame, view: View) -> bool:
+def is_buried(frame: Frame, view: PlannedView) -> bool:
     """Whether the eye is inside splats. Which of those cross the near plane is chance, at any bit rate."""
     rows, camera = frame.projection.rows, frame.camera
     reach = _BURIED_DISTANCE * math.dist(camera.position, view.target)
@@ -150,7 +150,7 @@ class Grade:
     close_up_psnr: float
     """What three close-ups in four reach, with an allowance for sides that the capture did not see."""
     worst: float
-    worst_view: View | None
+    worst_view: PlannedView | None
 
     @classmethod
     def of(cls, regions: Sequence[ViewErrors], shares: Sequence[float] | None = None) -> Grade:

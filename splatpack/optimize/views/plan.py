@@ -33,7 +33,7 @@ _OFF_AXIS = 0.05  # Radians by which a view that faces a part misses its normal.
 _STEP_IN = 0.7  # A visitor does not stand with their back against the wall.
 
 
-class View(NamedTuple):
+class PlannedView(NamedTuple):
     camera: Camera
     target: np.ndarray
     """The point in the world that it is aimed at."""
@@ -89,7 +89,7 @@ class ViewPlanner:
         """The share of the attention that goes to the given cameras."""
         self._unlikely_floor_db = float(np.interp(self.trust, [0, _MOST_TRUST], TUNING.unlikely_floor_db))
 
-    def likely(self, count: int) -> list[View]:
+    def likely(self, count: int) -> list[PlannedView]:
         """Views like the capture's own. Where cameras are too few to go by, theirs follow as extras."""
         given = round(count * self.trust)
         eyes, targets = self._estimate.likely(count - given)
@@ -115,7 +115,9 @@ class ViewPlanner:
             / widths
         )
 
-    def close_ups(self, blocks: np.ndarray, away: np.ndarray, room: np.ndarray, pixels: float) -> list[View]:
+    def close_ups(
+        self, blocks: np.ndarray, away: np.ndarray, room: np.ndarray, pixels: float
+    ) -> list[PlannedView]:
         """A view of each part with so many pixels to a width, from as far off as `room` allows."""
         parts, views = self.subject.parts, []
         likely = likelihoods(self.subject, blocks, -away) * (1 - self.trust / _MOST_TRUST)
@@ -131,7 +133,7 @@ class ViewPlanner:
             views.append(self._view(*aimed, 0.0, floor_db))
         return views
 
-    def spot_checks(self, count: int) -> list[View]:
+    def spot_checks(self, count: int) -> list[PlannedView]:
         """Close-ups of parts from all over the subject, head-on and from random sides in turn."""
         blocks = spread_evenly(self.subject.parts.masses + 1e-12, count, self.rng)
         away = self.rng.normal(size=(count, _TRIES, 3))
@@ -146,9 +148,9 @@ class ViewPlanner:
             blocks[best // _TRIES], away[best], _STEP_IN * room[best], TUNING.spot_check_pixels
         )
 
-    def _view(self, camera: Camera, target: np.ndarray, weight: float, floor_db: float) -> View:
+    def _view(self, camera: Camera, target: np.ndarray, weight: float, floor_db: float) -> PlannedView:
         self._planned += 1
-        return View(camera.replace(background=self._planned % 2), target, weight, floor_db)
+        return PlannedView(camera.replace(background=self._planned % 2), target, weight, floor_db)
 
     def _aimed(
         self, eye: np.ndarray, target: np.ndarray, size: tuple[int, int], fov: float = 50.0

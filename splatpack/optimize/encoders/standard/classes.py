@@ -10,7 +10,7 @@ import numpy as np
 
 from splatpack.codec.adaptive.goals import BITS_PER_SQUARED_STEP
 from splatpack.kernels.centre_search import least_products
-from splatpack.optimize.encoders.standard.goals import Goals, best_steps
+from splatpack.optimize.encoders.standard.goals import Aims, best_steps
 
 POSITION, PARTS, SCALES, ALPHA = slice(0, 3), slice(3, 6), slice(6, 9), 9
 """Columns of a class's steps: in the format's units of position, parts of a quaternion, and natural logs."""
@@ -26,7 +26,7 @@ _CLASS_COST = 1.4
 
 
 def classify(
-    goals: Goals, position_weights: np.ndarray, part_unit: float, scale_unit: float, doubling: int
+    goals: Aims, position_weights: np.ndarray, part_unit: float, scale_unit: float, doubling: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The class of each splat, and the steps of each class. Fine classes come first.
 

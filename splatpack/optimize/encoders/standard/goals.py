@@ -27,7 +27,7 @@ REORDERINGS[1, 0], REORDERINGS[2, 1] = (0, _HALF, _HALF, 0), (0, _HALF, 0, _HALF
 REORDERINGS[0, 2] = (0, 0, _HALF, _HALF)
 
 
-class Goals(NamedTuple):
+class Aims(NamedTuple):
     """The third axis is the pole, about which a turn shows least: a disc's normal or a needle's length."""
 
     rows: np.ndarray
@@ -44,10 +44,10 @@ class Goals(NamedTuple):
     pulls: np.ndarray
     """How much log alpha makes up for an error in each log scale."""
 
-    def take(self, order: np.ndarray | slice) -> Goals:
+    def take(self, order: np.ndarray | slice) -> Aims:
         if isinstance(order, slice):
-            return Goals(*(column[order] for column in self))
-        return Goals(*(column.take(order, axis=0) for column in self))
+            return Aims(*(column[order] for column in self))
+        return Aims(*(column.take(order, axis=0) for column in self))
 
     def alphas_for(self, log_scales: np.ndarray) -> np.ndarray:
         """The log alphas that best go with these decoded scales."""
@@ -64,7 +64,7 @@ def best_steps(weights: np.ndarray) -> np.ndarray:
     return np.sqrt(BITS_PER_SQUARED_STEP / weights)
 
 
-def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
+def goals_of(region: Measured, rows: np.ndarray, price: float) -> Aims:
     """A 2DGS disc keeps its flat axis third."""
     splats, weights = region.splats, error_weights(region.sensitivity[rows], price)
     log_scales = splats.log_scales[rows].astype(float).clip(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT)
@@ -87,7 +87,7 @@ def goals_of(region: Measured, rows: np.ndarray, price: float) -> Goals:
         axes = np.where((about_long < about_thin)[:, None], axes[:, ::-1], axes)
     rotations = multiply(normalize_rotations(splats.rotations[rows]), REORDERINGS[axes[:, 0], axes[:, 1]])
     turn_weights += _EVEN_TURN * turn_weights.mean(axis=1, keepdims=True)
-    return Goals(
+    return Aims(
         rows,
         _nearest_identity(rotations),
         along(log_scales),

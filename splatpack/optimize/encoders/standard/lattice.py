@@ -8,7 +8,7 @@ import numpy as np
 
 from splatpack.kernels.quaternions import multiply, rotation_matrices
 from splatpack.kernels.simd import LANES, broadcast, fused_kernel, load, minimum, store, where
-from splatpack.optimize.encoders.standard.goals import Goals
+from splatpack.optimize.encoders.standard.goals import Aims
 from splatpack.runtime.threads import split_rows
 
 SLIDE, _EVEN_SHIFT = 0.1, 0.3
@@ -21,7 +21,7 @@ _TIMES_UNITS, _UNIT_SIGNS = abs(_PRODUCTS) - 1, np.sign(_PRODUCTS).astype(float)
 """A quaternion times i, j or k is its own parts in another order, and with these signs."""
 
 
-class Parts(NamedTuple):
+class QuaternionParts(NamedTuple):
     """How a quaternion's x, y and z are stored: a number in `span` stands for `(number - zero) * unit`."""
 
     zero: float
@@ -34,13 +34,13 @@ class Parts(NamedTuple):
         return self.unit * np.sinc(np.arccos(rotations[:, :1].clip(-1, 1)) / np.pi * self.as_angle)
 
 
-def position_weights(goals: Goals) -> np.ndarray:
+def position_weights(goals: Aims) -> np.ndarray:
     """(n,): the weight of a round splat that needs as fine a lattice, after `snap_positions`."""
     weights = goals.shift_weights
     return np.cbrt((weights + _EVEN_SHIFT * weights.mean(axis=1, keepdims=True)).prod(axis=1))
 
 
-def snap_positions(goals: Goals, exact: np.ndarray, cell_sizes: np.ndarray) -> np.ndarray:
+def snap_positions(goals: Aims, exact: np.ndarray, cell_sizes: np.ndarray) -> np.ndarray:
     """Whole numbers for (n, 3) `exact` coordinates, on a lattice whose cells have these sizes in the scene.
 
     A slide along a splat hardly shows, so a farther point in its plane often beats the nearest.
@@ -50,7 +50,7 @@ def snap_positions(goals: Goals, exact: np.ndarray, cell_sizes: np.ndarray) -> n
     return _snap(exact, axes * np.sqrt(weights.T)[:, None] * cell_sizes.T, _AROUND)
 
 
-def snap_rotations(goals: Goals, steps: np.ndarray, parts: Parts) -> np.ndarray:
+def snap_rotations(goals: Aims, steps: np.ndarray, parts: QuaternionParts) -> np.ndarray:
     """(n, 3) numbers for x, y and z, on a lattice whose (3,) `steps` are near multiples of the unit.
 
     The twist about the pole is rounded first, and the tilt is then found for that twist.

@@ -13,7 +13,7 @@ from splatpack.errors import OptionError
 from splatpack.formats.losses import Losses, clipped_notes
 from splatpack.formats.sog import fit as sog_fit
 from splatpack.optimize.encoders.base import Measured
-from splatpack.optimize.encoders.standard.goals import Goals, goals_of
+from splatpack.optimize.encoders.standard.goals import Aims, goals_of
 from splatpack.optimize.error_model import worth_keeping
 from splatpack.scene import Splats
 from splatpack.source import Source
@@ -43,7 +43,7 @@ def survey(source: Source, losses: Losses) -> sog_fit.Survey:
     return replace(scene, sample=scene.sample[rows], weights=scene.weights[rows])
 
 
-def sampled(sample: Sequence[Measured], price: float) -> tuple[Measured, Goals]:
+def sampled(sample: Sequence[Measured], price: float) -> tuple[Measured, Aims]:
     """An even spread of the splats that are kept at this price, as one region, with its goals."""
     kept = [worth_keeping(piece.sensitivity, price) for piece in sample]
     stride = sum(map(len, kept)) // _GOAL_ROWS + 1

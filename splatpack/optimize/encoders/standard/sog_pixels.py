@@ -27,9 +27,9 @@ from splatpack.kernels.simd import (
 )
 from splatpack.optimize.encoders.standard.choices import choose_changes, choose_levels, winner
 from splatpack.optimize.encoders.standard.classes import PARTS, POSITION, SCALES, class_runs, classify
-from splatpack.optimize.encoders.standard.goals import REORDERINGS, Goals, best_steps
+from splatpack.optimize.encoders.standard.goals import REORDERINGS, Aims, best_steps
 from splatpack.optimize.encoders.standard.lattice import (
-    Parts,
+    QuaternionParts,
     position_weights,
     snap_positions,
     snap_rotations,
@@ -38,7 +38,10 @@ from splatpack.optimize.encoders.standard.lattice import (
 from splatpack.runtime.threads import parallel_map
 from splatpack.scene import SH_C0
 
-_PARTS = {2: Parts(127.5, 2**0.5 / 255, (0, 255)), 3: Parts(128, np.pi / 254, (1, 255), as_angle=True)}
+_PARTS = {
+    2: QuaternionParts(127.5, 2**0.5 / 255, (0, 255)),
+    3: QuaternionParts(128, np.pi / 254, (1, 255), as_angle=True),
+}
 _ALPHAS = {2: np.arange(256) / 255, 3: np.linspace(0, 1, 205) ** 2}
 _W_DROPPED = 252
 _SCALE_UNIT = 1 / 128
@@ -51,14 +54,14 @@ _FLAT = -60.0  # The log scale of a 2DGS disc's third axis, which must stay thir
 class Arranged(NamedTuple):
     """In the file's order."""
 
-    goals: Goals
+    goals: Aims
     cells: np.ndarray
     """(n, 3) 16-bit positions."""
     labels: np.ndarray
     steps: np.ndarray
 
 
-def arrange(goals: Goals, positions: np.ndarray, model: SogModel) -> Arranged:
+def arrange(goals: Aims, positions: np.ndarray, model: SogModel) -> Arranged:
     """Give the splats their classes, positions and order."""
     unit = (model.high - model.low) / 65535
     sizes = (1 + np.abs(positions)) * unit
@@ -117,7 +120,7 @@ def class_records(
     return records
 
 
-def _rename_axes(goals: Goals, turns: np.ndarray, scales: np.ndarray) -> None:
+def _rename_axes(goals: Aims, turns: np.ndarray, scales: np.ndarray) -> None:
     """Where even the finest steps turn a splat too far, store its axes in the order that rounds best.
 
     Each of the six orders has a lattice of its own. A scene that was a SOG before lies on one of them.

@@ -16,9 +16,9 @@ from splatpack.kernels.appearance import LOG_SCALE_RANGE, dequantize_log_scales
 from splatpack.kernels.rotation import unpack_rotations
 from splatpack.optimize.encoders.standard.choices import choose_levels, choose_repeats
 from splatpack.optimize.encoders.standard.classes import ALPHA, PARTS, POSITION, SCALES, class_runs, classify
-from splatpack.optimize.encoders.standard.goals import Goals, best_steps
+from splatpack.optimize.encoders.standard.goals import Aims, best_steps
 from splatpack.optimize.encoders.standard.lattice import (
-    Parts,
+    QuaternionParts,
     position_weights,
     snap_positions,
     snap_rotations,
@@ -31,20 +31,23 @@ _SCALE_UNIT = (LOG_SCALE_RANGE[1] - LOG_SCALE_RANGE[0]) / 255
 _COLOUR_UNIT = (COLOUR_RANGE[1] - COLOUR_RANGE[0]) / 255
 _COARSEST_COLOUR = 32
 _SLICE_SPLATS = 4
-_TEN_BITS, _ONE_BYTE = Parts(0, 0.5**0.5 / 511, (-511, 511)), Parts(127.5, 1 / 127.5, (0, 255))
+_TEN_BITS, _ONE_BYTE = (
+    QuaternionParts(0, 0.5**0.5 / 511, (-511, 511)),
+    QuaternionParts(127.5, 1 / 127.5, (0, 255)),
+)
 
 
 class Arranged(NamedTuple):
     """In the file's order."""
 
-    goals: Goals
+    goals: Aims
     positions: np.ndarray
     """(n, 9) bytes."""
     labels: np.ndarray
     steps: np.ndarray
 
 
-def arrange(goals: Goals, positions: np.ndarray, fractional_bits: int, version: int) -> Arranged:
+def arrange(goals: Aims, positions: np.ndarray, fractional_bits: int, version: int) -> Arranged:
     """Give the splats their classes, positions and order."""
     unit, part = 2.0**-fractional_bits, (_TEN_BITS if version > 2 else _ONE_BYTE).unit
     weights = np.repeat(position_weights(goals)[:, None] * unit**2, 3, axis=1)
@@ -73,7 +76,7 @@ def _position_order(fixed: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return order
 
 
-def shape_streams(goals: Goals, steps: np.ndarray, version: int) -> dict[str, np.ndarray]:
+def shape_streams(goals: Aims, steps: np.ndarray, version: int) -> dict[str, np.ndarray]:
     """The rotations, scales and opacity of one class."""
     if version > 2:
         parts = snap_rotations(goals, steps[PARTS], _TEN_BITS)
