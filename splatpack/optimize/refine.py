@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -53,6 +52,4 @@ def fit_splats(
         descend(model, Targets(source, None, cameras, unit).take(steps), advance)
     fitted, held_out = model.scene(), HeldOut.of(Subject.among(source), cameras, max(effort, 0.5))
     before, after = (Grade.of([held_out.errors(Subject.among(scene))]) for scene in (start, fitted))
-    # The weakest part is a single noisy figure, so it may lose as much again as the typical part gains.
-    before = replace(before, worst=before.worst - (after.psnr - before.psnr))
     return with_rows(fused, rows, fitted) if after.is_better(before) else splats

@@ -44,13 +44,13 @@ PINS = {
 }
 SIZE_PER_DB = 0.06
 RATE_CONTROLLED = [
-    ("demo", "a.spk", 142_158, 42.76),
-    ("demo", "a.sog", 180_548, 42.42),
-    ("matte demo", "a.spk", 105_165, 45.92),
-    ("matte demo", "a.spz", 173_224, 45.65),
-    ("matte demo", "a.glb", 187_148, 45.58),
-    ("matte demo", "a.compressed.ply", 249_637, 47.08),
-    ("plant", "a.spk", 539_636, 46.82),
+    ("demo", "a.spk", 134_184, 42.81),
+    ("demo", "a.sog", 169_140, 41.98),
+    ("matte demo", "a.spk", 99_411, 45.21),
+    ("matte demo", "a.spz", 166_085, 44.92),
+    ("matte demo", "a.glb", 178_744, 44.77),
+    ("matte demo", "a.compressed.ply", 243_693, 46.50),
+    ("plant", "a.spk", 511_208, 46.52),
 ]
 CASES = [
     pytest.param(scene, *output, *pin, id=" ".join(filter(None, (scene, *output))))

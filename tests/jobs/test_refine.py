@@ -72,7 +72,7 @@ def test_many_regions_give_the_same_bytes_on_any_threads(scene, tmp_path, monkey
     splatpack.write(tmp_path / "in.ply", scene)
     save_cameras(tmp_path / "poses.json", CAMERAS)
     for threads in (1, 2):
-        arguments = "--quality", 30, "--cameras", tmp_path / "poses.json", "--refine-steps", 60, "--json"
+        arguments = "--quality", 30, "--cameras", tmp_path / "poses.json", "--refine-steps", 150, "--json"
         status, out, _ = run_cli(
             "compress", tmp_path / "in.ply", tmp_path / f"{threads}.spk", *arguments, "--threads", threads
         )

@@ -134,7 +134,7 @@ def test_held_geometry_and_tied_sh_stay_so(scene):
 
 def test_costs_fade_splats_and_shrink_sh(scene):
     start = decimate(scene, 1500)
-    free, priced = taught(scene, start), taught(scene, start, splat_bits=40, price=10, sh="priced")
+    free, priced = taught(scene, start, 90), taught(scene, start, 90, splat_bits=40, price=10, sh="priced")
     assert priced.opacities.mean() < free.opacities.mean() - 0.05
     assert np.square(priced.sh_rest).sum() < 0.98 * np.square(free.sh_rest).sum()
 

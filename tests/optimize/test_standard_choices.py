@@ -55,7 +55,7 @@ def test_positions_take_the_best_nearby_point(region, random):
 
 
 def test_a_pole_keeps_its_direction_when_the_twist_is_dropped(region):
-    goals, parts = goals_of(region, ROWS, 1e-3), lattice.Parts(0, 0.5**0.5 / 511, (-511, 511))
+    goals, parts = goals_of(region, ROWS, 1e-3), lattice.QuaternionParts(0, 0.5**0.5 / 511, (-511, 511))
     goals = goals._replace(turn_weights=np.tile([1, 1, 1e-6], (COUNT, 1)))
     vectors = lattice.snap_rotations(goals, np.array([0, 0, 2.0]), parts) * parts.unit
     assert not vectors[:, 2].any()

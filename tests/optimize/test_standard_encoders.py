@@ -204,8 +204,9 @@ def test_quality_out_of_reach_gives_the_best_and_says_so(tmp_path, small_regions
 
 
 @pytest.mark.parametrize(
-    ("name", "option"), [("a.spz", "sh_bits"), ("a.sog", "colour_error"), (NAMES[2], "order")]
+    ("name", "option", "value"),
+    [("a.spz", "sh_bits", 4), ("a.sog", "colour_error", 4), (NAMES[2], "order", "keep")],
 )
-def test_options_that_rate_control_settles_are_refused(tmp_path, name, option):
+def test_options_that_rate_control_settles_are_refused(tmp_path, name, option, value):
     with pytest.raises(OptionError, match=f"chooses {option} by itself"):
-        splatpack.compress(random_splats(10), tmp_path / name, **{option: 4})
+        splatpack.compress(random_splats(10), tmp_path / name, **{option: value})

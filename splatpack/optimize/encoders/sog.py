@@ -14,7 +14,14 @@ from splatpack.formats.sog import fit as sog_fit
 from splatpack.formats.sog.files import Files, encode_records, store, store_bundle
 from splatpack.formats.sog.images import ENCODING_BYTES, image_shape, images_at_once
 from splatpack.formats.sog.model import SogModel, to_log_domain
-from splatpack.formats.sog.writer import SogOptions, check_precision, losses_of, precision_notes
+from splatpack.formats.sog.writer import (
+    USUAL_EFFORT,
+    USUAL_VERSION,
+    SogOptions,
+    check_precision,
+    losses_of,
+    precision_notes,
+)
 from splatpack.kernels.clustering import MAX_CENTRES
 from splatpack.kernels.levels import fit_levels
 from splatpack.optimize.encoders.base import Encoded, Encoder, Measured, Payloads
@@ -146,9 +153,9 @@ def start(
     sh_degree: int | None,
     recorded: dict[str, Any],
     *,
-    version: int = 2,
+    version: int = USUAL_VERSION,
     palette_size: int | None = None,
-    effort: int = 1,
+    effort: int = USUAL_EFFORT,
     **others: Any,
 ) -> tuple[SogEncoder, Losses]:
     """An encoder for this source, and the ledger of what it leaves out. Options are the plain writer's."""

@@ -40,9 +40,8 @@ from splatpack.optimize.tuning import TUNING
 _PILOT_SHARE, _COLOUR_SHARE = 0.12, 0.12  # Of the steps.
 _PILOT_REGIONS = 2
 _TELLING_STEPS = 50  # A shorter pilot cannot tell whether the full run will gain.
-_USUAL_SAVING = 0.8
-"""A refined file's size beside an unrefined one's at the same price, as a first guess."""
-_QUICK_GAIN = 0.5  # Of that saving, what a short fit makes.
+_QUICK_SAVING = 0.9
+"""A file's size after a short fit, beside that without at the same price, as a first guess."""
 _COLOUR_OCTAVES = 2.0
 """How far the price of colour may stray from that of geometry."""
 _TASK_BYTES = 120 * 10**6
@@ -83,7 +82,9 @@ def quickly_fitted(
     has_spare = rough.result.count < (1 - TUNING.quick_fit_spare) * count
     if not (has_spare and count >= TUNING.quick_fit_splats and pilots[0].merges):
         return None
-    price = aim.next_price(rough) * TUNING.thinning_price * _saving_factor(target) ** _QUICK_GAIN
+    price = aim.next_price(rough) * TUNING.thinning_price
+    if target.size:  # What the fit saves is spent again.
+        price *= 2 ** (math.log(_QUICK_SAVING) / target.slope)
     price = min(price, price**TUNING.quick_thinning_power)
     steps = TUNING.quick_steps[len(regions) > 1]
     thinned, sample = _thinned(job, encoder, pilots, price, steps)
@@ -98,11 +99,6 @@ def quickly_fitted(
     least = target.quality - TUNING.weakest_db if target.quality else 0
     is_safe = fitted.grade is not None and fitted.grade.worst >= least and target.slack(fitted) >= 0
     return fitted if is_safe and (rest or _saves(job, fitted, rough)) else None
-
-
-def _saving_factor(target: Target) -> float:
-    """How much lower the price will be if refining makes the usual saving, and a size is to be filled."""
-    return 2 ** (math.log(_USUAL_SAVING) / target.slope) if target.size else 1.0
 
 
 def _saves(job: Job, trial: Attempt[Encoding], other: Attempt[Encoding]) -> bool:
@@ -129,7 +125,7 @@ def _piloted_price(
     pilot = _completed(job, attempt(job, fitted, thinned, Target(), price))
     if steps >= _TELLING_STEPS and not _saves(job, pilot, Attempt(plain.price, None, None, before)):
         return None
-    return target.next_price(pilot) * _saving_factor(target) ** (1 - _QUICK_GAIN)
+    return target.next_price(pilot)
 
 
 def _thinned(

@@ -24,6 +24,7 @@ _SAMPLING = 0.5  # Every other pixel, both ways, is plenty for a mean.
 _OBJECT_FILL, _SURROUNDINGS_FILL = 0.4, 0.7
 _BURIED_DISTANCE, _BURIED_SHARE = 0.15, 0.15  # Of the way to the target, and of the picture.
 _SUSPECT, _NEAR_LEEWAY = 4.0, 1.15  # Of the median error, and of the near plane's distance.
+_LEAST_GAIN_DB = 0.05
 _LEAST_FILL = 0.25
 """A close-up is judged as if cropped to what it shows, but to no less than this share of it."""
 
@@ -174,5 +175,9 @@ class Grade:
         return min(self.psnr, self.close_up_psnr + TUNING.close_up_db)
 
     def is_better(self, other: Grade) -> bool:
-        """Better in the typical part, and not at the expense of close-ups or of the weakest part."""
-        return self.psnr > other.psnr and self.level >= other.level and self.worst > other.worst - 1
+        """Better in the typical part, and not at the expense of close-ups.
+
+        The weakest part is a single noisy figure, so it may lose a decibel and what the typical part gains.
+        """
+        gain = self.psnr - other.psnr
+        return gain > _LEAST_GAIN_DB and self.level >= other.level and self.worst > other.worst - 1 - gain

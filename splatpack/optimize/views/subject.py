@@ -17,6 +17,7 @@ from splatpack.render.table import BLOCK_ROWS, LOG_SCALE, OPACITY, POSITION
 from splatpack.scene import Splats
 
 _DETAIL_RANK = 0.4  # A part's detail lies in its smaller splats.
+_LEAST_SAMPLES = 12_000  # Pixels. Fewer save little time.
 _LOG_FAINTEST = -math.log(254)  # The logit below which a splat is never drawn.
 
 
@@ -79,7 +80,8 @@ class Subject:
         self, camera: Camera, brightening: float | None = None, depth: bool = False, sampling: float = 1.0
     ) -> Shot:
         """Draw a view, or a `Draft`'s sample of it. Without `brightening`, its own highlights expose it."""
-        sparse = camera.resized(max(1, round(camera.width * sampling)))
+        least = min(math.sqrt(_LEAST_SAMPLES / (camera.width * camera.height)), 1)
+        sparse = camera.resized(math.ceil(camera.width * max(sampling, least)))
         draft = Draft(TUNING.opaque, sparse.width / camera.width)
         frame = Frame(self.table, sparse, camera.near or self.renderer.near, 0.0, depth, draft)
         gain = brightening or exposure(frame.image, frame.transmittance)
