@@ -89,7 +89,10 @@ def _highest(pieces: Iterable[tuple[Splats, np.ndarray]], count: int) -> tuple[S
     """The `count` splats of highest priority, their priorities, and the highest priority that is left out."""
     blocks, columns = zip(*pieces, strict=True)
     splats, priorities = Splats.concatenate(blocks), np.concatenate(columns)
-    order = np.lexsort((splats.positions[:, 0], -priorities))
+    rows = np.arange(len(priorities))
+    if len(rows) > count:
+        rows = np.flatnonzero(priorities >= np.partition(priorities, -count - 1)[-count - 1])
+    order = rows[np.lexsort((splats.positions[rows, 0], -priorities[rows]))]
     kept, rest = order[:count], order[count:]
     return splats[kept], priorities[kept], float(priorities[rest[0]]) if len(rest) else 0
 
