@@ -144,8 +144,8 @@ class Tuning:
     splats_per_step: int = 200
     refine_steps: tuple[int, int] = (200, 1200)
     """The default budget of `--refine`: a step for so many splats, within these bounds."""
-    bytes_per_db: tuple[float, float] = (0.05, 0.075)
-    """The share of a file that a decibel costs, without higher SH and with."""
+    bits_per_db: tuple[float, float] = (2.0, 1.2)
+    """What a decibel costs each splat: this, and this much for each SH degree."""
     least_saving: float = 0.02
     """The share of the bytes that a fit must save. Less is within the noise of the held-out views."""
 

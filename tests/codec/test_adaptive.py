@@ -8,7 +8,7 @@ from splatpack.codec.adaptive.training import fit_stage
 from splatpack.codec.entropy import encode_log
 from splatpack.codec.sensitivity import COUPLING, Sensitivity
 from splatpack.kernels.morton import morton_order
-from splatpack.scene import ATTRIBUTES, Splats
+from splatpack.scene import ATTRIBUTES, SH_C0, Splats
 from tests.support import covariances_of, random_splats, same_splats
 
 STREAMS = ("positions", "scales", "rotations", "opacity", "colour", "sh")
@@ -93,3 +93,15 @@ def test_a_damaged_stream_is_refused(column):
     columns = columns_of(coded)
     with pytest.raises(ValueError, match="does not end"):
         decode(stage, columns | {column: columns[column][:-1]}, 200)
+
+
+def test_a_fitted_model_keeps_its_steps_where_the_price_puts_them():
+    """Steps are predicted from predicted steps, so a bias would build up along a block."""
+    scene = splatpack.demo_scene(12_000, 0)
+    scene = scene[morton_order(scene.positions)]
+    weights = np.random.default_rng(0).lognormal(0, 1, len(scene))
+    for price in 1e-5, 4e-5, 2e-4:
+        coded = coded_at(scene, price, weights)[1]
+        errors = np.square((coded.decoded.sh_dc - scene.sh_dc[coded.rows]) * SH_C0).mean(1)
+        # At the best step a value errs by 1 / ln 4 of the price. Passing errors on adds a little.
+        assert 0.5 < np.mean(weights[coded.rows] * errors) / price * np.log(4) < 2

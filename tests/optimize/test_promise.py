@@ -7,7 +7,7 @@ import splatpack
 from splatpack.optimize.importance.measure import measure
 from splatpack.render.camera import Camera
 from splatpack.scene import Splats
-from tests.optimize.places import around, exposed, ornament, place, tilted
+from tests.optimize.places import around, exposed, ornament, panel, place, tilted
 from tests.support import FEW_VIEWS, random_splats, rendered_psnr, tune
 
 PLACES = ("closed room", "inner room", "small object", "far apart", "night")
@@ -124,3 +124,11 @@ def test_a_sog_of_needles_can_be_written_again_as_well_as_convert_does(tmp_path)
     splatpack.write(tmp_path / "in.sog", needles.replace(rotations=random_splats(len(needles)).rotations))
     report = splatpack.compress(tmp_path / "in.sog", tmp_path / "a.sog", quality=46)
     assert report.psnr >= 46 and any("already compressed" in note for note in report.notes)
+
+
+def test_a_perfectly_flat_sign_can_be_read_from_nearly_square_on(tmp_path):
+    sign = panel(np.random.default_rng(0), (-1, -1, 0), (2, 0, 0), (0, 2, 0), 0.03, contrast=0.3)
+    sign = sign.replace(positions=sign.positions * [1, 1, 0])
+    report, decoded = compressed(sign, tmp_path / "a.spk")
+    cameras = [Camera.look_at((x, 0.2, -2.5), (0, 0, 0), size=(240, 240)) for x in (-0.15, 0.3)]
+    assert report.target_met and min(rendered_psnr(sign, decoded, [camera]) for camera in cameras) >= 35

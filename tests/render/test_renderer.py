@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import splatpack
 from splatpack.kernels.sh_basis import sh_basis
 from splatpack.render import Camera, Renderer, canvas, load_cameras, psnr
+from splatpack.render.frame import Draft, Frame
 from splatpack.render.projection import View, project
 from splatpack.render.streaming import render_source
 from splatpack.render.table import Frustum
@@ -187,3 +188,14 @@ def test_agrees_with_the_outside_judge_on_a_real_capture(tmp_path):
     theirs, renderer = judge["read_ply"](path), Renderer(splatpack.read(path))
     for entry, camera in list(zip(json.loads(poses.read_text()), load_cameras(poses), strict=True))[::4]:
         assert psnr(renderer.render(camera), judge["render"](theirs, entry), 1) > 70
+
+
+@pytest.mark.parametrize("mode", ["default", "antialiased"])
+def test_a_draft_holds_a_sample_of_the_full_picture(mode):
+    scene = splatpack.demo_scene(2000, 0)
+    renderer = Renderer(scene.replace(meta=Metadata(mode=mode)))
+    camera = splatpack.demo_cameras(1, (150, 120))[0]
+    draft = Frame(
+        renderer.table, camera.resized(50), camera.near or renderer.near, 0.0, False, Draft(0.004, 1 / 3)
+    )
+    np.testing.assert_allclose(draft.image, renderer.frame(camera, 0.0).image[1::3, 1::3], atol=0.008)

@@ -193,7 +193,7 @@ def _corrected(job: Job, best: Attempt[Encoding], target: Target) -> Attempt[Enc
     encoder, request, response = best.result.encoder, best.result.regions[0].request, 1.0
     for _ in range(_CORRECTIONS):
         octaves, slack = math.log2(target.next_price(best) / best.price), target.slack(best)
-        is_final = request.out_of_time or octaves < 0.1
+        is_final = request.out_of_time or abs(octaves) < 0.1
         if 0 <= slack <= (math.inf if is_final else target.window):
             break
         parts, weight = _to_correct(best.result.parts, octaves / response, bool(target.quality))

@@ -42,6 +42,8 @@ _PILOT_REGIONS = 2
 _TELLING_STEPS = 50  # A shorter pilot cannot tell whether the full run will gain.
 _QUICK_SAVING = 0.9
 """A file's size after a short fit, beside that without at the same price, as a first guess."""
+_LEAST_PER_DB = 0.035
+"""Of the bytes. Where splats take many bits, a decibel is bought with more splats instead."""
 _COLOUR_OCTAVES = 2.0
 """How far the price of colour may stray from that of geometry."""
 _TASK_BYTES = 120 * 10**6
@@ -66,7 +68,8 @@ def refine_encoding(
         trials += [thinned, _settled(job, thinned, target, colour_steps)]
         # Where too few splats were left to reach the quality at any precision, once more with more of them.
         too_few = target.quality and max(map(target.slack, trials[-2:])) < 0 <= target.slack(plain)
-        piloted = target.next_price(thinned._replace(price=piloted)) / 2 if too_few else None
+        again = too_few and (len(regions) == 1 or _saves(job, thinned, plain))
+        piloted = target.next_price(thinned._replace(price=piloted)) / 2 if again else None
     best = _best_of(job, target, trials)
     if best.result is plain.result:
         job.notes.append("Refinement found no better file on held-out views, so this one is not refined.")
@@ -102,12 +105,14 @@ def quickly_fitted(
 
 
 def _saves(job: Job, trial: Attempt[Encoding], other: Attempt[Encoding]) -> bool:
-    """Whether it would be clearly smaller at the same quality."""
+    """Whether it would be clearly smaller at the same quality. A part of a scene must show twice the gain."""
     trial, other = _completed(job, trial), _completed(job, other)
     assert trial.grade and trial.size and other.grade and other.size
-    gained_db = min(trial.grade.level, 200) - min(other.grade.level, 200)
-    per_db = TUNING.bytes_per_db[trial.result.regions[0].request.sh_degree > 0]
-    return math.log(other.size / trial.size) + gained_db * per_db > TUNING.least_saving
+    gained_db, first = min(trial.grade.level, 200) - min(other.grade.level, 200), trial.result.regions[0]
+    bits = TUNING.bits_per_db[0] + TUNING.bits_per_db[1] * first.request.sh_degree
+    per_db = max(bits * other.result.count / (8 * other.size), _LEAST_PER_DB)
+    least = TUNING.least_saving * (1 if first.share == 1 else 2)
+    return math.log(other.size / trial.size) + gained_db * per_db > least
 
 
 def _piloted_price(
