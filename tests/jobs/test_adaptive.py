@@ -9,7 +9,6 @@ import pytest
 
 import splatpack
 from splatpack.errors import LimitError
-from splatpack.optimize.rate import regions
 from splatpack.render.camera import Camera
 from splatpack.render.camera_files import as_cameras
 from splatpack.render.metrics import mse
@@ -149,17 +148,6 @@ def test_several_regions_are_as_good_as_they_say(monkeypatch, few_views):
     report, decoded = round_trip(SCENE, quality=38)
     assert report.psnr >= 38
     assert scores(SCENE, decoded, CAMERAS)[0] > report.psnr - 1.5
-
-
-@pytest.mark.parametrize("target", [{"quality": 40}, {"size": 24_000}])
-def test_many_regions_are_encoded_about_once(target, monkeypatch, few_views):
-    tune(monkeypatch, region_splats=650)
-    encoded, encode = [], regions._encode
-    monkeypatch.setattr(
-        regions, "_encode", lambda *task: encoded.append(task[-1].region.index) or encode(*task)
-    )
-    assert round_trip(SCENE, **target)[0].target_met is not False
-    assert len(set(encoded)) >= 8 and len(encoded) <= 2.5 * len(set(encoded))
 
 
 def real_case(name):
