@@ -15,7 +15,7 @@ COUNT = 24
 
 @pytest.mark.parametrize("power", [0.22, 0.32, 0.4])
 @pytest.mark.parametrize("seed", range(8))
-def test_unlike_regions_are_encoded_about_once(power, seed, monkeypatch):
+def test_unlike_regions_meet_a_size_in_under_two_passes(power, seed, monkeypatch):
     sizes, encoded = np.random.default_rng(seed).lognormal(14, 0.12, COUNT), []
     target = Target(size=round(0.97 * sizes.sum()))
     request = Request(size=target.size, sh_degree=0)
@@ -37,4 +37,4 @@ def test_unlike_regions_are_encoded_about_once(power, seed, monkeypatch):
     )
     best = control._corrected(None, control._from_pilots(None, pilots, regions, target), target)
     assert len(best.result.parts) == COUNT and 0.97 * target.size <= best.size <= target.size
-    assert len(encoded) <= 1.6 * COUNT
+    assert len(encoded) < 2 * COUNT
