@@ -58,7 +58,7 @@ class StreamedSogEncoder(TreeEncoder):
     meta: Metadata
     shares_sh = True
     leaf_size = 250  # Its own box, and that of one inner node.
-    coarseness = 0.6  # The coarse levels are nearly half of the bytes, so here they may lose a dB.
+    coarseness = 0.3  # The coarse levels are nearly half of the bytes, so here they may lose more.
 
     @property
     def head_size(self) -> int:
